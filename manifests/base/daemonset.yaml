@@ -51,7 +51,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "localhost/linode-node-ccm:0.1.0"
+          image: "localhost/linode-node-ccm:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - --http-address=127.0.0.1:10264
