@@ -5,6 +5,8 @@ pub mod candidate;
 pub mod change;
 pub mod claims;
 pub mod early;
+#[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
+pub mod eligibility;
 pub mod lifecycle;
 pub mod matching;
 mod membership;

@@ -3,6 +3,8 @@
 mod access;
 mod events;
 mod lease;
+#[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
+mod mirror;
 mod node;
 mod node_writer;
 mod watch;
@@ -12,6 +14,8 @@ use std::time::Duration;
 pub use access::{Access, AccessError};
 pub use events::{Notice, publish};
 pub use lease::{Elector, LeaseSettings};
+#[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
+pub use mirror::{Changed, Key, Mirror};
 pub use node::NodeObject;
 pub use node_writer::{Action, Write, Written};
 pub use watch::{follow, list_all};

@@ -102,6 +102,7 @@ impl From<Wire> for NodeObject {
                 _ => Ready::False,
             },
             taints: spec.taints,
+            labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
             ..Node::default()
         };
         Field::LABELS.into_iter().for_each(|field| node.fields[field as usize] = metadata.labels.remove(field.key()));

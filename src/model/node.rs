@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, AddressType, InstanceId, address::first_of};
+use super::{Address, AddressType, InstanceId, Labels, address::first_of};
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
@@ -123,6 +123,8 @@ pub struct Node {
     /// The stored list is not how we would write `addresses` and `hostname`: other entries, order or spelling.
     pub irregular_addresses: bool,
     pub fields: [Option<Box<str>>; Field::LABELS.len() + Field::ANNOTATIONS.len()],
+    /// For selectors only. Empty when no controller needs them, so read our own labels with [`Self::field`].
+    pub labels: Labels,
 }
 
 impl Node {
