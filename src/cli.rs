@@ -5,11 +5,10 @@ use std::{io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    addr,
+    addr, causes,
     commands::{Output, discover, explain, plan},
     controller,
     settings::Flags,
-    telemetry::causes,
 };
 
 /// go-netaddrs refuses a longer message.
@@ -54,7 +53,7 @@ pub fn main() -> ExitCode {
     // For these two, 1 would mean "there are changes".
     let failure = if matches!(command, Some(Command::Plan(_) | Command::Explain(_))) { 2 } else { 1 };
     let limit = if matches!(command, Some(Command::Discover(_))) { MAX_DISCOVER_MESSAGE_BYTES } else { usize::MAX };
-    match run(command, &flags).and_then(print) {
+    match run(command, &flags).and_then(|output| print(&output)) {
         Ok(status) => status.into(),
         Err(error) => {
             let message = causes(&*error);
@@ -99,7 +98,7 @@ fn block_on<T, E: Into<anyhow::Error>>(work: impl Future<Output = Result<T, E>>)
     result.map_err(Into::into)
 }
 
-fn print(output: Output) -> anyhow::Result<u8> {
+fn print(output: &Output) -> anyhow::Result<u8> {
     match std::io::stdout().write_all(output.text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(output.status),

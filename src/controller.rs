@@ -9,7 +9,7 @@ use std::{collections::HashSet, rc::Rc, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{Api, runtime::watcher::Event};
-pub use process::run;
+pub use process::{lead_alone, run};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

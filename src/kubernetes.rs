@@ -20,7 +20,7 @@ pub use node::NodeObject;
 pub use node_writer::{Action, Write, Written};
 pub use watch::{follow, list_all};
 
-use crate::telemetry::causes;
+use crate::causes;
 
 pub const NODES_PATH: &str = "/api/v1/nodes";
 /// Covers kube's own retries of 429 and 503.

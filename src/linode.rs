@@ -1,19 +1,32 @@
-//! The Linode API client: typed reads that keep within the account's rate limit.
+//! The Linode API client: typed calls that keep within the account's rate limit.
 
 mod budget;
 mod client;
 mod endpoint;
 mod error;
+mod lane;
+mod ledger;
+mod observer;
 mod paging;
 mod reads;
+mod reply;
+mod scope;
 mod token;
+mod transport;
+mod turn;
 mod wire;
+mod writes;
 
-pub use budget::{Bucket, EVENT_POLL_INTERVAL, Lane};
-pub use client::{Client, Connection, Turn};
-pub use endpoint::Scope;
+pub use budget::{Bucket, EVENT_POLL_INTERVAL};
+pub use client::{Client, Connection};
 pub use error::Error;
+pub use lane::Lane;
+pub use observer::{Observer, RequestOutcome, TokenState};
 pub use paging::Coverage;
 pub use reads::{Condition, VpcListing};
+pub use scope::Scope;
 pub use token::{Token, TokenError};
+pub use transport::{Reply, Transport, TransportError};
+pub use turn::Turn;
 pub use wire::{Event, Vlan};
+pub use writes::Written;

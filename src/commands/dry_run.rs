@@ -51,7 +51,7 @@ impl DryRun {
         settings.logging.install(true);
         // The controller would go on to wait out the grace; that does not change the outcome.
         settings.rules.deletion_grace = Duration::ZERO;
-        let client = Rc::new(linode::Client::new(connection, Arc::default())?);
+        let client = Rc::new(linode::Client::new(connection)?);
         let mut planner = Planner::new(Inventory::one_off(client.clone()), settings.rules);
         let (kube, now) = (settings.access.client().await?, Instant::now());
         let observe = |object: NodeObject| {

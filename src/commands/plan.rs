@@ -119,7 +119,7 @@ fn network_moves(run: &DryRun) -> Vec<String> {
             choice.candidates.iter().find(|candidate| Some(candidate.ip()) == first_internal(&node.addresses));
         let [today, then] = [present, as_new.first_internal()]
             .map(|first| first.map_or(&Network::Public, |candidate| &candidate.network).describe(vpcs));
-        if today != then && present.is_none_or(|candidate| candidate.is_published()) {
+        if today != then && present.is_none_or(decision::Candidate::is_published) {
             moves.entry((today, then)).or_default().push(&node.name);
         }
     }

@@ -40,7 +40,7 @@ pub async fn run(settings: Settings, connection: Connection) -> Result<(), Error
     }
     let (metrics, health) = (Arc::<Metrics>::default(), Arc::<Health>::default());
     let kube = settings.access.client().await?;
-    let linode = Rc::new(linode::Client::new(connection, metrics.clone())?);
+    let linode = Rc::new(linode::Client::new(connection)?.observed_by(metrics.clone()));
     let address = settings.http_address;
     server::start(address, health.clone(), metrics.clone()).await.map_err(|error| Error::Listen(address, error))?;
     let context = Context { kube, linode, identity: identity(), metrics, health, settings };
@@ -56,6 +56,13 @@ pub async fn run(settings: Settings, connection: Connection) -> Result<(), Error
     }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// One term, with no Lease, signals or HTTP endpoints.
+pub async fn lead_alone(settings: Settings, kube: kube::Client, linode: linode::Client, stop: &CancellationToken) {
+    let (metrics, health) = Default::default();
+    let context = Context { kube, linode: Rc::new(linode), identity: "embedded".into(), metrics, health, settings };
+    Controller::new(&context).run(stop).await;
 }
 
 async fn take_turns(context: &Context, mut elector: Elector, stop: &CancellationToken) {

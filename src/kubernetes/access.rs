@@ -14,7 +14,7 @@ use kube::{
 };
 use tower::{BoxError, ServiceBuilder, retry::RetryLayer};
 
-use crate::telemetry::causes;
+use crate::causes;
 
 #[derive(Clone, Debug, Default)]
 pub struct Access {

@@ -105,7 +105,9 @@ impl From<Wire> for NodeObject {
             labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
             ..Node::default()
         };
-        Field::LABELS.into_iter().for_each(|field| node.fields[field as usize] = metadata.labels.remove(field.key()));
+        for field in Field::LABELS {
+            node.fields[field as usize] = metadata.labels.remove(field.key());
+        }
         for field in Field::ANNOTATIONS {
             node.fields[field as usize] = metadata.annotations.remove(field.key());
         }

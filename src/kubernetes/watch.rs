@@ -12,7 +12,7 @@ use kube::{
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{Error, call};
-use crate::telemetry::causes;
+use crate::causes;
 
 pub(super) const WATCH_SECONDS: u32 = 60;
 /// A page of real Nodes is then about 1 MB, and kube holds three copies of it at its peak.

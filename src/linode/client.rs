@@ -1,33 +1,34 @@
-//! One GET: its turn in the budget, its deadline and retries, and what its reply means.
+//! One request: its turn in the budget, its token, its deadline and its retries.
 
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
     rc::Rc,
-    str::FromStr,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use backon::{ExponentialBuilder, Retryable};
-use reqwest::{
-    Certificate, Response, StatusCode,
-    header::{AUTHORIZATION, HeaderMap},
-    redirect,
+use http::{
+    Method, StatusCode,
+    header::{AUTHORIZATION, CONTENT_TYPE},
 };
+use reqwest::Certificate;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    Bucket, Error, Lane, Scope, Token,
-    budget::{Budget, Permit, Report},
+    Bucket, Error, Lane, Observer, RequestOutcome, Scope, Token, TokenState, Turn,
+    budget::Budget,
     endpoint::Endpoint,
+    reply::{check_status, rate_report, window_left},
     token::Bearer,
-    wire,
+    transport::{Http, MAX_REPLY_MIB, Reply, Transport, TransportError},
 };
-use crate::telemetry::{Metrics, RequestOutcome, TokenState, causes};
+use crate::causes;
 
-const MAX_REPLY_MIB: usize = 16;
-const RETRIES: ExponentialBuilder =
+pub(super) const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(2).with_jitter();
 
 /// Where the API is, and how to prove who we are.
@@ -40,76 +41,95 @@ pub struct Connection {
     pub roots: Option<Vec<Certificate>>,
 }
 
-/// The right to make one read, which may take several requests.
-pub struct Turn {
-    lane: Lane,
-    first: Cell<Option<Permit>>,
-}
-
-impl Turn {
-    /// A read that waits for budget.
-    pub fn waiting(lane: Lane) -> Self {
-        Self { lane, first: Cell::new(None) }
-    }
-}
-
 pub(super) struct Request<'a> {
-    pub endpoint: Endpoint,
+    pub method: Method,
+    pub endpoint: &'a Endpoint,
     pub filter: Option<&'a str>,
     /// The page and its size.
     pub page: Option<(u32, u32)>,
+    pub body: Option<&'a Value>,
+}
+
+impl<'a> Request<'a> {
+    pub fn get(endpoint: &'a Endpoint) -> Self {
+        Self { method: Method::GET, endpoint, filter: None, page: None, body: None }
+    }
 }
 
 pub struct Client {
-    http: reqwest::Client,
+    transport: Box<dyn Transport>,
     base_url: String,
     timeout: Duration,
     token: RefCell<Token>,
     budget: Rc<Budget>,
-    metrics: Arc<Metrics>,
-    /// How many pages each collection had when it was last listed without a filter.
-    pub(super) known_pages: RefCell<HashMap<Endpoint, u32>>,
+    observer: Option<Arc<dyn Observer>>,
+    /// When the first request since the last HTTP reply of any kind was sent.
+    unanswered_since: Cell<Option<Instant>>,
+    /// By route, how many pages a collection had when it was last listed whole.
+    pub(super) known_pages: RefCell<HashMap<&'static str, u32>>,
 }
 
 impl Client {
-    pub fn new(connection: Connection, metrics: Arc<Metrics>) -> Result<Self, Error> {
-        let Connection { base_url, token, timeout, roots } = connection;
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            // An idle connection keeps the buffer of its largest reply, up to 400 kB.
-            .pool_max_idle_per_host(8)
-            .pool_idle_timeout(Duration::from_secs(50))
-            .timeout(timeout);
-        // Plain HTTP needs no roots, and must work where the system has none.
-        if let Some(roots) = roots.or_else(|| base_url.starts_with("http:").then(Vec::new)) {
-            builder = builder.tls_certs_only(roots);
+    pub fn new(mut connection: Connection) -> Result<Self, Error> {
+        let http = Http::new(&connection.base_url, connection.roots.take());
+        Ok(Self::over(Box::new(http.map_err(|error| Error::Transport(causes(&error)))?), connection))
+    }
+
+    pub fn over(transport: Box<dyn Transport>, connection: Connection) -> Self {
+        Self {
+            transport,
+            base_url: connection.base_url,
+            timeout: connection.timeout,
+            token: RefCell::new(connection.token),
+            budget: Budget::new(),
+            observer: None,
+            unanswered_since: Cell::new(None),
+            known_pages: RefCell::default(),
         }
-        let http = builder.build().map_err(|error| Error::Transport(causes(&error)))?;
-        let token = RefCell::new(token);
-        Ok(Self { http, base_url, timeout, token, budget: Budget::new(), metrics, known_pages: RefCell::default() })
     }
 
-    /// A read whose first request can go at once, if there is budget and a connection for it.
+    pub fn observed_by(self, observer: Arc<dyn Observer>) -> Self {
+        Self { observer: Some(observer), ..self }
+    }
+
+    /// A call whose first request can go at once, if there is budget and a connection for it.
     pub fn try_turn(&self, bucket: Bucket, lane: Lane) -> Option<Turn> {
-        let permit = self.budget.try_acquire(bucket, lane)?;
-        // Once begun, a read may come to block a new Node, so its later requests do not wait in a slow lane.
-        Some(Turn { lane: lane.min(Lane::Backlog), first: Cell::new(Some(permit)) })
+        self.budget.try_acquire(bucket, lane).map(Turn::begun)
     }
 
+    /// Whether the rate limit itself, and not a lack of connections, holds a lane back.
     pub fn is_rate_limited(&self, lane: Lane) -> bool {
         self.budget.is_spent(lane)
     }
 
-    /// When the token that is in use now was loaded.
-    pub fn token_since(&self) -> Instant {
+    /// Rises each time that the token file changes.
+    pub fn token_generation(&self) -> u32 {
         let mut token = self.token.borrow_mut();
         token.reload_if_due();
-        token.since
+        token.generation
     }
 
+    pub fn token_since(&self) -> Instant {
+        self.token_generation();
+        self.token.borrow().since
+    }
+
+    pub fn token_state(&self) -> TokenState {
+        self.token.borrow().state
+    }
+
+    /// Whether the token is known to lack a scope that only saves time.
     pub fn lacks(&self, scope: Scope) -> bool {
         self.token.borrow().missing_scopes.contains(&scope)
+    }
+
+    /// For how long requests have got no HTTP reply at all, not even an error.
+    pub fn unanswered_for(&self) -> Duration {
+        self.unanswered_since.get().map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    pub(super) async fn object<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<T, Error> {
+        self.get(turn, Request::get(&endpoint), |body| serde_json::from_slice(body)).await
     }
 
     pub(super) async fn get<T>(
@@ -118,153 +138,69 @@ impl Client {
         request: Request<'_>,
         decode: impl Fn(&[u8]) -> serde_json::Result<T>,
     ) -> Result<T, Error> {
-        let token_since = self.token_since();
+        let token = self.token_generation();
         (|| self.attempt(turn, &request, &decode))
             .retry(RETRIES)
-            .when(|error| error.is_transient() || self.token.borrow().since != token_since)
+            .when(|error| (error.is_transient() && !turn.is_retry()) || self.token_generation() != token)
             .await
     }
 
-    async fn attempt<T>(
+    pub(super) async fn attempt<T>(
         &self,
         turn: &Turn,
         request: &Request<'_>,
         decode: &impl Fn(&[u8]) -> serde_json::Result<T>,
     ) -> Result<T, Error> {
-        let (endpoint, bucket) = (request.endpoint, request.endpoint.bucket());
-        let _permit = match turn.first.take().filter(|permit| permit.bucket == bucket) {
-            Some(permit) => permit,
-            None => self.budget.acquire(bucket, turn.lane).await,
-        };
+        let endpoint = request.endpoint;
+        let permit = turn.permit(&self.budget, endpoint.bucket).await;
         let bearer = self.token.borrow().bearer();
-        let mut report = None;
-        let result = async {
-            let mut response = self.send(request, &bearer).await.map_err(|error| self.failed(error, &bearer))?;
-            report = rate_report(response.headers());
-            if response.status() == StatusCode::TOO_MANY_REQUESTS {
-                let spent = report.is_some_and(|report| report.remaining == 0);
-                self.budget.pause(spent.then_some(bucket), window_left(response.headers()).unwrap_or_default());
+        let reply = self.send(request, &bearer).await;
+        let report = reply.as_ref().ok().and_then(|reply| rate_report(reply.headers()));
+        let result = reply.and_then(|reply| {
+            if reply.status() == StatusCode::TOO_MANY_REQUESTS {
+                self.budget.throttled(endpoint.bucket, report, window_left(reply.headers()));
             }
-            let body = self.body(&mut response, &bearer).await?;
-            check_status(endpoint, &response, &body, &bearer)?;
-            decode(&body).map_err(|error| Error::Decode(bearer.scrub(&error.to_string())))
+            check_status(&reply, endpoint.scope, &bearer)?;
+            decode(reply.body()).map_err(|error| Error::Decode(bearer.scrub(&error.to_string())))
+        });
+
+        let error = result.as_ref().err();
+        let outcome = RequestOutcome::of(error);
+        let failed = outcome == RequestOutcome::Error || error == Some(&Error::BadToken);
+        let remaining = self.budget.record(&permit, report, outcome, failed);
+        let method = request.method.as_str();
+        tracing::debug!(method, path = endpoint.path, error = error.map(tracing::field::display), "Linode request");
+        self.token.borrow_mut().learn(&bearer, endpoint.scope, error);
+        if let Some(observer) = &self.observer {
+            observer.request_ended(endpoint.route, outcome, endpoint.bucket, remaining);
+            observer.token_is(self.token_state());
         }
-        .await;
-        self.record_outcome(endpoint, report, &bearer, result.as_ref().err());
         result
     }
 
-    async fn send(&self, request: &Request<'_>, bearer: &Bearer) -> reqwest::Result<Response> {
-        let url = format!("{}{}", self.base_url, request.endpoint.path());
-        let mut builder = self.http.get(url).header(AUTHORIZATION, bearer.header());
-        if let Some((page, size)) = request.page {
-            builder = builder.query(&[("page", page), ("page_size", size)]);
-        }
+    async fn send(&self, request: &Request<'_>, bearer: &Bearer) -> Result<Reply, Error> {
+        let query = request.page.map(|(page, size)| format!("?page={page}&page_size={size}")).unwrap_or_default();
+        let mut builder = http::Request::builder()
+            .method(&request.method)
+            .uri(format!("{}{}{query}", self.base_url, request.endpoint.path))
+            .header(AUTHORIZATION, bearer.header());
         if let Some(filter) = request.filter {
             builder = builder.header("X-Filter", filter);
         }
-        builder.send().await
-    }
-
-    async fn body(&self, response: &mut Response, bearer: &Bearer) -> Result<Vec<u8>, Error> {
-        const MAX: usize = MAX_REPLY_MIB << 20;
-        let announced = response.content_length().map_or(0, |length| usize::try_from(length).unwrap_or(usize::MAX));
-        if announced > MAX {
-            return Err(Error::TooLarge(MAX_REPLY_MIB));
+        if request.body.is_some() {
+            builder = builder.header(CONTENT_TYPE, "application/json");
         }
-        let mut body = Vec::with_capacity(announced);
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(error, bearer))? {
-            if body.len() + chunk.len() > MAX {
-                return Err(Error::TooLarge(MAX_REPLY_MIB));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
-    }
+        let body = request.body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let request = builder.body(body).map_err(|error| Error::Transport(causes(&error)))?;
 
-    fn failed(&self, error: reqwest::Error, bearer: &Bearer) -> Error {
-        if error.is_timeout() {
-            Error::Timeout(self.timeout)
-        } else {
-            Error::Transport(bearer.scrub(&causes(&error.without_url())))
-        }
-    }
-
-    fn record_outcome(&self, endpoint: Endpoint, report: Option<Report>, bearer: &Bearer, error: Option<&Error>) {
-        let outcome = match error {
-            None => RequestOutcome::Ok,
-            Some(Error::NotFound) => RequestOutcome::NotFound,
-            Some(Error::Throttled) => RequestOutcome::Throttled,
-            Some(Error::BadToken | Error::MissingScope(_) | Error::Forbidden(_)) => RequestOutcome::Denied,
-            Some(_) => RequestOutcome::Error,
+        self.unanswered_since.set(self.unanswered_since.get().or(Some(Instant::now())));
+        let reply = match tokio::time::timeout(self.timeout, self.transport.send(request)).await {
+            Err(_) => return Err(Error::Timeout(self.timeout)),
+            Ok(Err(TransportError::Broken(cause))) => return Err(Error::Transport(bearer.scrub(&cause))),
+            Ok(Err(TransportError::TooLarge)) => Err(Error::TooLarge(MAX_REPLY_MIB)),
+            Ok(Ok(reply)) => Ok(reply),
         };
-        tracing::debug!(path = endpoint.path(), error = error.map(tracing::field::display), "Linode request");
-        let failed = outcome == RequestOutcome::Error || error == Some(&Error::BadToken);
-        let remaining = self.budget.record(endpoint.bucket(), report, failed);
-        self.metrics.linode_request(endpoint.route(), outcome, endpoint.bucket(), remaining);
-
-        let mut token = self.token.borrow_mut();
-        if token.since != bearer.since {
-            return;
-        }
-        match error {
-            Some(Error::BadToken) => self.metrics.set_token_state(TokenState::Rejected),
-            Some(Error::MissingScope(Scope::Linodes)) => self.metrics.set_token_state(TokenState::MissingScope),
-            Some(&Error::MissingScope(scope)) if !token.missing_scopes.contains(&scope) => {
-                tracing::warn!("the token lacks the scope {scope}; all works, but more slowly and with more requests");
-                token.missing_scopes.push(scope);
-            }
-            None if endpoint.scope() == Some(Scope::Linodes) => self.metrics.set_token_state(TokenState::Valid),
-            None => self.metrics.token_accepted(),
-            Some(_) => {}
-        }
-        if matches!(error, Some(Error::BadToken | Error::MissingScope(_))) {
-            token.reload();
-        }
+        self.unanswered_since.set(None);
+        reply
     }
-}
-
-fn check_status(endpoint: Endpoint, response: &Response, body: &[u8], bearer: &Bearer) -> Result<(), Error> {
-    let (status, headers) = (response.status().as_u16(), response.headers());
-    // A reply that is served during maintenance may be incomplete even when its status says success.
-    if headers.contains_key("X-Maintenance-Mode") {
-        return Err(Error::Maintenance);
-    }
-    if response.status().is_success() {
-        return Ok(());
-    }
-    let token_is_known = headers.get("X-OAuth-Scopes").is_some_and(|scopes| scopes != "unknown");
-    Err(match (status, wire::error_reason(body).map(|reason| bearer.scrub(&reason))) {
-        (300..=399, _) => Error::Redirect(status),
-        (429, _) => Error::Throttled,
-        (_, None) => Error::Status(status),
-        (401, Some(reason)) if token_is_known || reason.contains("not authorized to use this endpoint") => {
-            endpoint.scope().map_or(Error::Forbidden(reason), Error::MissingScope)
-        }
-        (401, _) => Error::BadToken,
-        (403, Some(reason)) => Error::Forbidden(reason),
-        (404, Some(reason)) if reason.eq_ignore_ascii_case("Not found") => Error::NotFound,
-        (_, Some(reason)) => Error::Refused { status, reason },
-    })
-}
-
-fn rate_report(headers: &HeaderMap) -> Option<Report> {
-    Some(Report {
-        limit: number(headers, "X-RateLimit-Limit").filter(|limit| *limit > 0)?,
-        remaining: number(headers, "X-RateLimit-Remaining")?,
-        window: number(headers, "X-RateLimit-Reset").unwrap_or_default(),
-        ends_in: window_left(headers),
-    })
-}
-
-/// `Retry-After` comes with every reply and does not depend on our clock.
-fn window_left(headers: &HeaderMap) -> Option<Duration> {
-    number(headers, "Retry-After").map(Duration::from_secs).or_else(|| {
-        let reset = Duration::from_secs(number(headers, "X-RateLimit-Reset")?);
-        reset.checked_sub(SystemTime::UNIX_EPOCH.elapsed().ok()?)
-    })
-}
-
-fn number<T: FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
-    headers.get(name)?.to_str().ok()?.trim().parse().ok()
 }

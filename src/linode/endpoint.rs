@@ -1,83 +1,41 @@
-//! The paths that we read, and what each costs and requires.
+//! A path of the API, with the budget that it draws on and the scope that it takes.
 
-use std::fmt;
-
-use super::Bucket;
+use super::{Bucket, Scope};
 use crate::model::InstanceId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Linodes,
-    Ips,
-    Events,
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Linodes => "linodes:read_only",
-            Self::Ips => "ips:read_only",
-            Self::Events => "events:read_only",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Endpoint {
-    Instances,
-    Instance(InstanceId),
-    Configs(InstanceId),
-    Interfaces(InstanceId),
-    Ips(InstanceId),
-    Vlans,
-    Vpcs,
-    VpcIpv4s,
-    VpcIpv6s,
-    Events,
-    Profile,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Endpoint {
+    /// The path with its parameters unfilled, which is also the metric label.
+    pub route: &'static str,
+    pub path: String,
+    /// Of a GET. Every write draws on [`Bucket::Single`].
+    pub bucket: Bucket,
+    /// `None` for a path that any valid token may read.
+    pub scope: Option<Scope>,
 }
 
 impl Endpoint {
-    /// The path with its parameter unfilled, which is also the metric label.
-    pub fn route(self) -> &'static str {
-        match self {
-            Self::Instances => "/linode/instances",
-            Self::Instance(_) => "/linode/instances/{id}",
-            Self::Configs(_) => "/linode/instances/{id}/configs",
-            Self::Interfaces(_) => "/linode/instances/{id}/interfaces",
-            Self::Ips(_) => "/linode/instances/{id}/ips",
-            Self::Vlans => "/networking/vlans",
-            Self::Vpcs => "/vpcs",
-            Self::VpcIpv4s => "/vpcs/ips",
-            Self::VpcIpv6s => "/vpcs/ipv6s",
-            Self::Events => "/account/events",
-            Self::Profile => "/profile",
-        }
+    /// A collection.
+    pub fn paged(route: &'static str, scope: impl Into<Option<Scope>>) -> Self {
+        Self { route, path: route.into(), bucket: Bucket::Paged, scope: scope.into() }
     }
 
-    pub fn path(self) -> String {
-        match self {
-            Self::Instance(id) | Self::Configs(id) | Self::Interfaces(id) | Self::Ips(id) => {
-                self.route().replace("{id}", &id.to_string())
-            }
-            _ => self.route().into(),
-        }
+    /// One object.
+    pub fn single(route: &'static str, scope: impl Into<Option<Scope>>) -> Self {
+        Self { bucket: Bucket::Single, ..Self::paged(route, scope) }
     }
 
-    pub fn bucket(self) -> Bucket {
-        match self {
-            Self::Instance(_) | Self::Interfaces(_) | Self::Ips(_) | Self::Profile => Bucket::Single,
-            _ => Bucket::Paged,
-        }
-    }
-
-    /// `None` for a path that any valid token may read.
-    pub fn scope(self) -> Option<Scope> {
-        match self {
-            Self::VpcIpv4s | Self::VpcIpv6s => Some(Scope::Ips),
-            Self::Events => Some(Scope::Events),
-            Self::Vpcs | Self::Profile => None,
-            _ => Some(Scope::Linodes),
-        }
+    /// Fills the next `{id}`.
+    pub fn at(mut self, id: impl Segment) -> Self {
+        self.path = self.path.replacen("{id}", &id.to_string(), 1);
+        self
     }
 }
+
+/// A value that needs no escaping in a path. Users' text is never one.
+pub(super) trait Segment: ToString + Copy {}
+
+impl Segment for u64 {}
+impl Segment for InstanceId {}
+impl Segment for std::net::IpAddr {}
+impl Segment for std::net::Ipv4Addr {}

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::Scope;
 
-/// Why a read has no answer. No variant holds the token: text from the server is scrubbed first.
+/// Why a request has no answer. No variant holds the token: text from the server is scrubbed first.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -11,7 +11,7 @@ pub enum Error {
     BadToken,
     #[error("the API token lacks the scope {0}. Create one that has it")]
     MissingScope(Scope),
-    #[error("the token's user may not read this ({0:?}). Grant that user read access")]
+    #[error("the token's user may not do this ({0:?}). Grant that user access")]
     Forbidden(String),
     /// Linode's own 404. A proxy's is [`Self::Status`].
     #[error("Linode answered 404 Not found. Check LINODE_URL and LINODE_API_VERSION")]
@@ -50,5 +50,26 @@ impl Error {
             Self::Status(status) => matches!(status, 400 | 408 | 500..),
             _ => false,
         }
+    }
+
+    /// Whether the request is known to have had no effect. A gateway's error says nothing of what happened behind it.
+    pub(super) fn is_refusal(&self) -> bool {
+        match self {
+            Self::BadToken
+            | Self::MissingScope(_)
+            | Self::Forbidden(_)
+            | Self::NotFound
+            | Self::Throttled
+            | Self::Redirect(_) => true,
+            Self::Refused { status, .. } => !matches!(status, 408 | 500..),
+            _ => false,
+        }
+    }
+
+    pub(super) fn could_be_the_filters_fault(&self) -> bool {
+        !matches!(
+            self,
+            Self::BadToken | Self::MissingScope(_) | Self::Throttled | Self::Maintenance | Self::Redirect(_)
+        )
     }
 }

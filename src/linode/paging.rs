@@ -26,20 +26,43 @@ pub(super) struct Listing<'a, T> {
     client: &'a Client,
     turn: &'a Turn,
     endpoint: Endpoint,
+    /// Part of every request's filter.
+    base: Value,
+    skip_odd_rows: bool,
     on_page: RefCell<&'a mut dyn FnMut(Vec<T>)>,
+}
+
+impl Client {
+    /// Every row of a collection.
+    pub(super) async fn collect<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<Vec<T>, Error> {
+        let mut rows = Vec::new();
+        Listing::new(self, turn, endpoint, &mut |page| rows.extend(page)).all(json!({})).await?;
+        Ok(rows)
+    }
 }
 
 impl<'a, T: DeserializeOwned> Listing<'a, T> {
     pub fn new(client: &'a Client, turn: &'a Turn, endpoint: Endpoint, on_page: &'a mut dyn FnMut(Vec<T>)) -> Self {
-        Self { client, turn, endpoint, on_page: RefCell::new(on_page) }
+        Self { client, turn, endpoint, base: json!({}), skip_odd_rows: false, on_page: RefCell::new(on_page) }
+    }
+
+    /// `base` is a filter or an order that holds for every request.
+    pub fn within(self, base: Value) -> Self {
+        Self { base, ..self }
+    }
+
+    /// Only for a collection in which a missing row is never taken for an absent thing.
+    pub fn skipping_odd_rows(self) -> Self {
+        Self { skip_odd_rows: true, ..self }
     }
 
     /// Every row that passes `filter`.
     pub async fn all(&self, filter: Value) -> Result<(), Error> {
-        let (whole, filter) = (filter == json!({}), self.header(filter));
+        let whole = filter == json!({});
+        let filter = self.header(filter);
         let pages = self.pages(filter.as_deref(), 1..=1).await?;
-        if whole && self.endpoint == Endpoint::Instances {
-            self.client.known_pages.borrow_mut().insert(self.endpoint, pages);
+        if whole {
+            self.client.known_pages.borrow_mut().insert(self.endpoint.route, pages);
         }
         self.pages(filter.as_deref(), 2..=pages).await.map(drop)
     }
@@ -47,12 +70,12 @@ impl<'a, T: DeserializeOwned> Listing<'a, T> {
     /// At least the rows that meet one of `conditions`, of which there are about `expected`.
     pub async fn any_of(&self, conditions: &[Value], expected: usize) -> Result<Coverage, Error> {
         let filters = u32::try_from(conditions.len().div_ceil(CONDITIONS_PER_FILTER)).unwrap_or(u32::MAX);
-        let known_pages = self.client.known_pages.borrow().get(&self.endpoint).copied();
+        let known_pages = self.client.known_pages.borrow().get(self.endpoint.route).copied();
         if filters > 1 && known_pages.is_none_or(|pages| pages <= filters) {
             let everything = self.header(json!({}));
             let lead = u32::try_from(expected).unwrap_or(u32::MAX).div_ceil(PAGE_SIZE).clamp(1, PARALLEL_PAGES);
             let pages = self.pages(everything.as_deref(), 1..=lead).await?;
-            self.client.known_pages.borrow_mut().insert(self.endpoint, pages);
+            self.client.known_pages.borrow_mut().insert(self.endpoint.route, pages);
             if pages <= lead + filters {
                 return self.pages(everything.as_deref(), lead + 1..=pages).await.map(|_| Coverage::WholeAccount);
             }
@@ -61,17 +84,17 @@ impl<'a, T: DeserializeOwned> Listing<'a, T> {
             .map(Ok)
             .try_for_each_concurrent(PARALLEL_PAGES as usize, |chunk| self.all(json!({ "+or": chunk })));
         match filtered.await {
-            // How many conditions Linode accepts is unknown.
-            Err(Error::Refused { status: 400, .. }) => self.all(json!({})).await.map(|()| Coverage::WholeAccount),
+            // How long a filter Linode accepts is unknown, and so is how it fails on a longer one.
+            Err(error) if error.could_be_the_filters_fault() => {
+                self.all(json!({})).await.map(|()| Coverage::WholeAccount)
+            }
             result => result.map(|()| Coverage::Requested),
         }
     }
 
     fn header(&self, mut filter: Value) -> Option<String> {
-        // Pages are offsets into a live list. In order of ID, a new instance shifts none of them.
-        if self.endpoint == Endpoint::Instances {
-            filter["+order_by"] = "id".into();
-            filter["+order"] = "asc".into();
+        for (key, value) in self.base.as_object().into_iter().flatten() {
+            filter[key] = value.clone();
         }
         (filter != json!({})).then(|| filter.to_string())
     }
@@ -79,10 +102,8 @@ impl<'a, T: DeserializeOwned> Listing<'a, T> {
     /// Returns how many pages there are.
     async fn pages(&self, filter: Option<&str>, numbers: RangeInclusive<u32>) -> Result<u32, Error> {
         let read = async |number| {
-            let request = Request { endpoint: self.endpoint, filter, page: Some((number, PAGE_SIZE)) };
-            // Elsewhere a missing row would read as "has no such interface".
-            let skip_odd_rows = self.endpoint == Endpoint::Instances;
-            let page = self.client.get(self.turn, request, |body| Page::decode(body, skip_odd_rows)).await?;
+            let request = Request { filter, page: Some((number, PAGE_SIZE)), ..Request::get(&self.endpoint) };
+            let page = self.client.get(self.turn, request, |body| Page::decode(body, self.skip_odd_rows)).await?;
             if page.pages > MAX_PAGES {
                 return Err(Error::TooManyPages(MAX_PAGES));
             }

@@ -6,17 +6,18 @@ use std::{
     sync::Arc,
 };
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    Client, Coverage, Error, Event, Turn, Vlan,
+    Client, Coverage, Error, Event, Scope, Turn, Vlan,
     client::Request,
     endpoint::Endpoint,
     paging::{Listing, PAGE_SIZE},
     wire::{self, Page},
 };
 use crate::model::{Generation, Instance, InstanceId, Interface, Interfaces, Routes, Vpc};
+
+const INSTANCES: &str = "/linode/instances";
 
 /// One way for an instance to be wanted.
 #[derive(Clone, Debug)]
@@ -42,7 +43,8 @@ impl VpcListing {
 impl Client {
     /// `None` is Linode's own 404.
     pub async fn instance(&self, turn: &Turn, id: InstanceId) -> Result<Option<Instance>, Error> {
-        match self.object::<wire::Instance>(turn, Endpoint::Instance(id)).await.map(Instance::from) {
+        let endpoint = Endpoint::single("/linode/instances/{id}", Scope::Linodes).at(id);
+        match self.object::<wire::Instance>(turn, endpoint).await.map(Instance::from) {
             Ok(instance) if instance.id == id => Ok(Some(instance)),
             Ok(other) => Err(Error::Decode(format!("asked for Linode {id}, got {}", other.id))),
             Err(Error::NotFound) => Ok(None),
@@ -64,7 +66,7 @@ impl Client {
             Condition::Ipv4(ip) => json!({ "ipv4": ip }),
         });
         let mut convert = |rows: Vec<wire::Instance>| on_page(rows.into_iter().map(Instance::from).collect());
-        Listing::new(self, turn, Endpoint::Instances, &mut convert).any_of(&Vec::from_iter(conditions), expected).await
+        self.instance_listing(turn, &mut convert).any_of(&Vec::from_iter(conditions), expected).await
     }
 
     /// Hands over every instance, or those of one region and maybe others.
@@ -76,12 +78,12 @@ impl Client {
     ) -> Result<(), Error> {
         let filter = region.map_or(json!({}), |region| json!({ "region": region }));
         let mut convert = |rows: Vec<wire::Instance>| on_page(rows.into_iter().map(Instance::from).collect());
-        Listing::new(self, turn, Endpoint::Instances, &mut convert).all(filter).await
+        self.instance_listing(turn, &mut convert).all(filter).await
     }
 
     /// What listing the whole account last cost.
     pub fn pages_of_instances(&self) -> u32 {
-        self.known_pages.borrow().get(&Endpoint::Instances).copied().unwrap_or_default().max(1)
+        self.known_pages.borrow().get(INSTANCES).copied().unwrap_or_default().max(1)
     }
 
     pub async fn owner(&self, turn: &Turn, ip: IpAddr) -> Result<Option<InstanceId>, Error> {
@@ -93,23 +95,28 @@ impl Client {
 
     pub async fn interfaces(&self, turn: &Turn, id: InstanceId, generation: Generation) -> Result<Interfaces, Error> {
         match generation {
-            Generation::ConfigProfiles => self.collect(turn, Endpoint::Configs(id)).await.map(wire::from_configs),
+            Generation::ConfigProfiles => {
+                let endpoint = Endpoint::paged("/linode/instances/{id}/configs", Scope::Linodes).at(id);
+                self.collect(turn, endpoint).await.map(wire::from_configs)
+            }
             Generation::LinodeInterfaces => {
-                self.object::<wire::InterfaceList>(turn, Endpoint::Interfaces(id)).await.map(Interfaces::from)
+                let endpoint = Endpoint::single("/linode/instances/{id}/interfaces", Scope::Linodes).at(id);
+                self.object::<wire::InterfaceList>(turn, endpoint).await.map(Interfaces::from)
             }
         }
     }
 
     pub async fn routes(&self, turn: &Turn, id: InstanceId) -> Result<Routes, Error> {
-        self.object::<wire::Ips>(turn, Endpoint::Ips(id)).await.map(Routes::from)
+        let endpoint = Endpoint::single("/linode/instances/{id}/ips", Scope::Linodes).at(id);
+        self.object::<wire::Ips>(turn, endpoint).await.map(Routes::from)
     }
 
     pub async fn vlans(&self, turn: &Turn) -> Result<Vec<Vlan>, Error> {
-        self.collect(turn, Endpoint::Vlans).await
+        self.collect(turn, Endpoint::paged("/networking/vlans", Scope::Linodes)).await
     }
 
     pub async fn vpcs(&self, turn: &Turn) -> Result<VpcListing, Error> {
-        self.collect(turn, Endpoint::Vpcs).await.map(wire::from_vpcs)
+        self.collect(turn, Endpoint::paged("/vpcs", None)).await.map(wire::from_vpcs)
     }
 
     /// The VPC addresses of at least these instances.
@@ -119,13 +126,14 @@ impl Client {
         ids: &[InstanceId],
     ) -> Result<(HashMap<InstanceId, Vec<Interface>>, Coverage), Error> {
         let conditions: Vec<_> = ids.iter().map(|id| json!({ "linode_id": id })).collect();
-        let list = async |endpoint, expected| {
+        let list = async |route, expected| {
+            let endpoint = Endpoint::paged(route, Scope::Ips);
             let mut rows = Vec::new();
             let mut keep = |page: Vec<wire::VpcIp>| rows.extend(page.into_iter().flat_map(wire::VpcIp::interfaces));
             let coverage = Listing::new(self, turn, endpoint, &mut keep).any_of(&conditions, expected).await?;
             Ok((rows, coverage))
         };
-        let (ipv4, ipv6) = futures::join!(list(Endpoint::VpcIpv4s, ids.len()), list(Endpoint::VpcIpv6s, 0));
+        let (ipv4, ipv6) = futures::join!(list("/vpcs/ips", ids.len()), list("/vpcs/ipv6s", 0));
         let (ipv4, coverage) = ipv4?;
         let (ipv6, ipv6_coverage) = match ipv6 {
             // VPC IPv6 is not open to every account.
@@ -157,7 +165,8 @@ impl Client {
             None => {}
         }
         let (filter, size) = (filter.to_string(), if floor.is_some() { PAGE_SIZE } else { 100 });
-        let request = Request { endpoint: Endpoint::Events, filter: Some(&filter), page: Some((1, size)) };
+        let endpoint = Endpoint::paged("/account/events", Scope::Events);
+        let request = Request { filter: Some(&filter), page: Some((1, size)), ..Request::get(&endpoint) };
         let page = self.get(turn, request, |body| Page::<Event>::decode(body, true)).await?;
         let overflow = page.pages > 1 && floor.is_some_and(|floor| page.rows.iter().all(|event| event.id > floor));
         Ok((page.rows, overflow))
@@ -165,16 +174,17 @@ impl Client {
 
     /// Whether the token's user sees only the instances that it was granted.
     pub async fn is_restricted(&self, turn: &Turn) -> Result<bool, Error> {
-        self.object::<wire::Profile>(turn, Endpoint::Profile).await.map(|profile| profile.restricted)
+        self.object::<wire::Profile>(turn, Endpoint::single("/profile", None)).await.map(|profile| profile.restricted)
     }
 
-    async fn object<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<T, Error> {
-        self.get(turn, Request { endpoint, filter: None, page: None }, |body| serde_json::from_slice(body)).await
-    }
-
-    async fn collect<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<Vec<T>, Error> {
-        let mut rows = Vec::new();
-        Listing::new(self, turn, endpoint, &mut |page| rows.extend(page)).all(json!({})).await?;
-        Ok(rows)
+    /// Pages are offsets into a live list. In order of ID, a new instance shifts none of them.
+    fn instance_listing<'a>(
+        &'a self,
+        turn: &'a Turn,
+        on_page: &'a mut dyn FnMut(Vec<wire::Instance>),
+    ) -> Listing<'a, wire::Instance> {
+        Listing::new(self, turn, Endpoint::paged(INSTANCES, Scope::Linodes), on_page)
+            .within(json!({ "+order_by": "id", "+order": "asc" }))
+            .skipping_odd_rows()
     }
 }

@@ -6,7 +6,7 @@ use reqwest::header::HeaderValue;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use super::Scope;
+use super::{Error, Scope, TokenState};
 
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_BYTES: u64 = 4096;
@@ -26,7 +26,9 @@ pub struct Token {
     value: SecretString,
     checked: Instant,
     /// What an earlier token could see says nothing about this one.
+    pub(super) generation: u32,
     pub(super) since: Instant,
+    pub(super) state: TokenState,
     pub(super) missing_scopes: Vec<Scope>,
 }
 
@@ -47,7 +49,15 @@ impl Token {
 
     fn new(value: SecretString, file: Option<PathBuf>) -> Self {
         let now = Instant::now();
-        Self { file, value, checked: now, since: now, missing_scopes: Vec::new() }
+        Self {
+            file,
+            value,
+            checked: now,
+            generation: 0,
+            since: now,
+            state: TokenState::Unknown,
+            missing_scopes: Vec::new(),
+        }
     }
 
     pub(super) fn reload_if_due(&mut self) {
@@ -57,12 +67,12 @@ impl Token {
     }
 
     /// A file that is missing or half written leaves the present token in use.
-    pub(super) fn reload(&mut self) {
+    fn reload(&mut self) {
         self.checked = Instant::now();
         match self.file.as_deref().map(read) {
             Some(Ok(Some(value))) if value.expose_secret() != self.value.expose_secret() => {
                 tracing::info!("the token file changed; using the new token");
-                *self = Self::new(value, self.file.take());
+                *self = Self { generation: self.generation + 1, ..Self::new(value, self.file.take()) };
             }
             Some(Err(error)) => tracing::debug!(%error, "keeping the present token"),
             _ => {}
@@ -70,14 +80,39 @@ impl Token {
     }
 
     pub(super) fn bearer(&self) -> Bearer {
-        Bearer { value: self.value.clone(), since: self.since }
+        Bearer { value: self.value.clone(), generation: self.generation }
+    }
+
+    /// Takes in how a request ended that needed `scope`.
+    pub(super) fn learn(&mut self, bearer: &Bearer, scope: Option<Scope>, error: Option<&Error>) {
+        if bearer.generation != self.generation {
+            return;
+        }
+        match error {
+            Some(Error::BadToken) => self.state = TokenState::Rejected,
+            Some(Error::MissingScope(Scope::Linodes)) => self.state = TokenState::MissingScope,
+            Some(&Error::MissingScope(scope @ (Scope::Ips | Scope::Events)))
+                if !self.missing_scopes.contains(&scope) =>
+            {
+                tracing::warn!("the token lacks the scope {scope}; all works, but more slowly and with more requests");
+                self.missing_scopes.push(scope);
+            }
+            // Another path's success says nothing about the one scope that we cannot do without.
+            None if scope == Some(Scope::Linodes) || self.state != TokenState::MissingScope => {
+                self.state = TokenState::Valid;
+            }
+            _ => {}
+        }
+        if matches!(error, Some(Error::BadToken | Error::MissingScope(_))) {
+            self.reload();
+        }
     }
 }
 
 /// The token that one request carries.
 pub(super) struct Bearer {
     value: SecretString,
-    pub since: Instant,
+    generation: u32,
 }
 
 impl Bearer {

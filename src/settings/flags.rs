@@ -133,6 +133,12 @@ impl Flags {
         mistakes.or(settings.zip(connection))
     }
 
+    pub fn without_connection(&self) -> Result<Settings, Mistakes> {
+        let mut mistakes = Mistakes::default();
+        let settings = self.settings(&mut mistakes);
+        mistakes.or(settings)
+    }
+
     fn settings(&self, m: &mut Mistakes) -> Option<Settings> {
         let process = &self.process;
         let master = m.check("--master", given(&self.master).map(values::server_url).transpose());

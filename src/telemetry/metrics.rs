@@ -15,20 +15,10 @@ use strum::IntoStaticStr;
 
 use crate::{
     decision::{lifecycle::Blocker, problem::Reason},
-    linode::Bucket,
+    linode::{Bucket, Observer, RequestOutcome, TokenState},
 };
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum RequestOutcome {
-    Ok,
-    NotFound,
-    Throttled,
-    Denied,
-    Error,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -36,15 +26,6 @@ pub enum WriteOutcome {
     Ok,
     Conflict,
     Error,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum TokenState {
-    Unknown,
-    Valid,
-    Rejected,
-    MissingScope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
@@ -103,9 +84,22 @@ impl Default for Metrics {
             initialization,
             registry,
         };
-        metrics.set_token_state(TokenState::Unknown);
+        metrics.token_is(TokenState::Unknown);
         metrics.clear_nodes();
         metrics
+    }
+}
+
+impl Observer for Metrics {
+    fn request_ended(&self, route: &'static str, outcome: RequestOutcome, bucket: Bucket, remaining: u32) {
+        self.requests.get_or_create(&[("endpoint", route), ("outcome", outcome.into())]).inc();
+        self.budget.get_or_create(&[("budget", bucket.into())]).set(remaining.into());
+    }
+
+    fn token_is(&self, present: TokenState) {
+        for state in [TokenState::Unknown, TokenState::Valid, TokenState::Rejected, TokenState::MissingScope] {
+            self.token.get_or_create(&[("state", state.into())]).set((state == present).into());
+        }
     }
 }
 
@@ -114,25 +108,6 @@ impl Metrics {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("writing to a String");
         text
-    }
-
-    pub fn linode_request(&self, route: &'static str, outcome: RequestOutcome, bucket: Bucket, remaining: u32) {
-        self.requests.get_or_create(&[("endpoint", route), ("outcome", outcome.into())]).inc();
-        self.budget.get_or_create(&[("budget", bucket.into())]).set(remaining.into());
-    }
-
-    pub fn set_token_state(&self, present: TokenState) {
-        for state in [TokenState::Unknown, TokenState::Valid, TokenState::Rejected, TokenState::MissingScope] {
-            self.token.get_or_create(&[("state", state.into())]).set((state == present).into());
-        }
-    }
-
-    /// A read that needs no `linodes` scope has worked, which says nothing about that scope.
-    pub fn token_accepted(&self) {
-        let lacks_scope = self.token.get_or_create(&[("state", TokenState::MissingScope.into())]).get() == 1;
-        if !lacks_scope {
-            self.set_token_state(TokenState::Valid);
-        }
     }
 
     pub fn count_node(&self, state: NodeState, reason: Option<Reason>, blocker: Option<Blocker>, delta: i64) {

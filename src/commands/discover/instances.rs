@@ -3,7 +3,6 @@
 use std::{
     collections::{HashMap, HashSet},
     net::IpAddr,
-    sync::Arc,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -49,7 +48,7 @@ pub(super) async fn addresses(query: &Query) -> Result<Vec<IpAddr>, Error> {
     let region = region.map_err(|_| Error::Query("region must be a region's ID, such as us-ord".into()))?;
     let mut mistakes = Mistakes::default();
     let connection = linode_connection(token.map(|token| Token::fixed(token, "api_token")).transpose()?, &mut mistakes);
-    let finder = Finder { client: Client::new(mistakes.or(connection)?, Arc::default())?, kind, vlan };
+    let finder = Finder { client: Client::new(mistakes.or(connection)?)?, kind, vlan };
     let (instances, members) = futures::try_join!(finder.instances(region.as_deref(), tag), finder.members())?;
     let may_be_member = |instance: &&Instance| members.as_ref().is_none_or(|members| members.contains(&instance.id));
     let known = finder.interfaces(instances.iter().filter(may_be_member).collect(), members.is_some()).await?;
@@ -143,10 +142,11 @@ impl Finder<'_> {
         let choice = decision::choose(&Node::default(), machine, &NoOthers, &Policy::default()).ok()?;
         let of_kind = choice.published().filter(|candidate| match (self.kind, &candidate.network) {
             (Kind::VlanV4, Network::Vlan(label)) => self.is_wanted_vlan(label),
-            (Kind::PrivateV4, Network::Private) | (Kind::VpcV4, Network::Vpc(_)) => true,
-            (Kind::PublicV4 | Kind::PublicV6, Network::Public) => true,
+            (Kind::PrivateV4, Network::Private)
+            | (Kind::VpcV4, Network::Vpc(_))
+            | (Kind::PublicV4 | Kind::PublicV6, Network::Public) => true,
             _ => false,
         });
-        of_kind.map(|candidate| candidate.ip()).find(|ip| ip.is_ipv6() == (self.kind == Kind::PublicV6))
+        of_kind.map(decision::Candidate::ip).find(|ip| ip.is_ipv6() == (self.kind == Kind::PublicV6))
     }
 }

@@ -107,7 +107,8 @@ struct Slaac {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Range {
-    range: Host,
+    #[serde(rename = "range")]
+    start: Host,
     prefix: Option<u8>,
     route_target: Host,
 }
@@ -120,7 +121,7 @@ impl From<Ips> for Routes {
         // A range that is shared with this instance is routed to another.
         let own = ipv6.global.into_iter().flatten().filter(|row| slaac.is_some() && row.route_target.ip() == slaac);
         let mut routes =
-            Self { ipv6_ranges: own.filter_map(|r| network(r.range, r.prefix)).collect(), ..Self::default() };
+            Self { ipv6_ranges: own.filter_map(|r| network(r.start, r.prefix)).collect(), ..Self::default() };
         for row in ipv4.vpc.into_iter().chain(ipv6.vpc).flatten().filter(|row| row.active == Some(true)) {
             routes.vpc_prefixes.extend(network(row.address, row.prefix));
             if row.ipv6_addresses.is_some_and(|addresses| !addresses.is_empty()) {

@@ -1,0 +1,39 @@
+//! Runs the controllers inside another program, on connections that it supplies. The simulation is such a program.
+
+use std::{path::Path, time::Duration};
+
+use clap::Parser;
+use tokio_util::sync::CancellationToken;
+
+pub use crate::linode::{Reply, Transport, TransportError};
+use crate::{
+    controller,
+    linode::{self, Connection, Token},
+    settings::Flags,
+};
+
+#[derive(Parser)]
+#[command(no_binary_name = true, args_override_self = true)]
+struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// One term as leader, without a Lease. It ends cleanly on `stop`; dropping it is like killing the process.
+pub async fn lead(
+    flags: &[String],
+    token_file: &Path,
+    kube: kube::Client,
+    transport: Box<dyn Transport>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let settings = Arguments::try_parse_from(flags)?.flags.without_connection()?;
+    let connection = Connection {
+        base_url: "http://linode.invalid/v4".into(),
+        token: Token::load(token_file.into(), None)?,
+        timeout: Duration::from_secs(15),
+        roots: None,
+    };
+    controller::lead_alone(settings, kube, linode::Client::over(transport, connection), stop).await;
+    Ok(())
+}
