@@ -27,7 +27,7 @@ type Case<'a> = (&'a [&'a str], Result<&'a str, &'a str>);
 /// loopback interface, and runs on the machine's own too.
 fn check(more_setup: &str, in_namespace: &[Case], anywhere: &[Case]) {
     for case in anywhere {
-        assert_outcome(case, Command::new(BINARY).arg("addr").args(case.0).output().unwrap());
+        assert_outcome(case, &Command::new(BINARY).arg("addr").args(case.0).output().unwrap());
     }
     let shell = |script: &str| {
         let mut command = Command::new("unshare");
@@ -40,11 +40,11 @@ fn check(more_setup: &str, in_namespace: &[Case], anywhere: &[Case]) {
     }
     let script = format!("{SETUP}\n{more_setup}\nexec \"$0\" addr \"$@\"");
     for case in in_namespace.iter().chain(anywhere) {
-        assert_outcome(case, shell(&script).arg(BINARY).args(case.0).output().unwrap());
+        assert_outcome(case, &shell(&script).arg(BINARY).args(case.0).output().unwrap());
     }
 }
 
-fn assert_outcome((args, expected): &Case, output: Output) {
+fn assert_outcome((args, expected): &Case, output: &Output) {
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     match expected {
         Ok(text) => assert_eq!((output.status.code(), &*stdout, &*stderr), (Some(0), *text, ""), "{args:?}"),

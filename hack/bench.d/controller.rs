@@ -1,5 +1,7 @@
 //! Measurements of a running controller. Each returns one line of figures.
 
+#![expect(clippy::cast_precision_loss, reason = "the counts are far below 2^52")]
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -36,7 +38,7 @@ pub async fn burst(rig: &Rig) -> Result<String> {
         controller.ensure_running().map(|()| (started, controller))
     };
     let ((started, controller), time) = initialize(rig, &ids, launch).await?;
-    let requests = linode.count(|request| request.at <= started + time);
+    let requests = linode.count(|request| request.at.into_std() <= started + time);
     // Writes that follow the untainting count too.
     sleep(seconds(2)).await;
     let after = rig.writes().await?;
@@ -98,7 +100,7 @@ pub async fn join(rig: &Rig) -> Result<String> {
     sleep(seconds(if rig.contender.is_peer() { 16 } else { 5 })).await;
     let mut times = vec![];
     for id in ids {
-        times.push(initialize(rig, &[id], rig.register([fleet.new_node(id)])).await?.1);
+        times.push(initialize(rig, &[id], rig.register(vec![fleet.new_node(id)])).await?.1);
         sleep(Duration::from_millis(500)).await;
     }
     rig.delete(ids).await?;
@@ -114,10 +116,12 @@ pub async fn change(rig: &Rig) -> Result<String> {
 
     let (fleet, linode, ids) = (rig.fleet, rig.fleet.account().await, rig.fleet.newcomers());
     let [with_ip, with_interface, with_plan] = ids;
-    ids.iter().for_each(|id| linode.add(fleet.instance(*id)));
+    for id in ids {
+        linode.add(fleet.instance(id));
+    }
     let _controller = start(rig, &linode).await?;
     // They have no node-ip, which would hide a second InternalIP.
-    let register = rig.register(ids.map(|id| NodeFixture::new(&fixtures::name(id)).ready("True").build()));
+    let register = rig.register(ids.iter().map(|id| NodeFixture::new(&fixtures::name(*id)).ready("True").build()));
     rig.time(ids, |_, node| node.is_initialized(), register).await?;
     let polls = linode.count(Request::is_event_poll);
     // A peer may never poll.

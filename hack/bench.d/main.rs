@@ -54,7 +54,9 @@ fn program(path: &str) -> std::io::Result<PathBuf> {
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if arguments.list {
-        Scenario::all().iter().for_each(|it| println!("{it}{}", if it.slow { " (slow)" } else { "" }));
+        for scenario in Scenario::all() {
+            println!("{scenario}{}", if scenario.slow { " (slow)" } else { "" });
+        }
         return Ok(());
     }
     let scenarios = Scenario::select(&arguments.names)?;

@@ -64,8 +64,8 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn all() -> Vec<Self> {
-        use Network::*;
-        use Work::*;
+        use Network::{Private, Vlan, Vpc};
+        use Work::{Addr, Burst, Change, Discover, Explain, Join, LongRest, Plan, Pushback, Rest, Steady};
         let fleet = |nodes, network| Fleet { nodes, instances: nodes, network };
         let in_large_account = Fleet { instances: 10_000, ..fleet(10, Vpc) };
         // As (fleet, default work, slow work).

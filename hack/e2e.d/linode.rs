@@ -23,5 +23,5 @@ async fn main() {
     linode.configure(|settings| settings.token = token);
     linode.add(Instance::new(id).label(&label).private().on_vlan(&vlan_address));
     println!("{}", linode.port());
-    std::future::pending().await
+    std::future::pending::<()>().await;
 }

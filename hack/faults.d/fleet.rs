@@ -45,11 +45,11 @@ enum Change {
 }
 
 const CHANGES: [Change; 10] = {
-    use Change::*;
+    use Change::{AddIp, AddTaint, Boot, Delete, Flap, Join, Replace, ShutDown};
     [Join, Delete, Replace, ShutDown, Boot, AddIp, AddTaint, Flap, Flap, Flap]
 };
 const KINDS: [Kind; 16] = {
-    use Kind::*;
+    use Kind::{OnPremises, OtherProvider, Private, Refused, Vlan, VlanWithNodeIp, Vpc, VpcBehindNat};
     let (plain, pinned, nat) = (Private, VlanWithNodeIp, VpcBehindNat);
     [
         plain,
@@ -146,7 +146,8 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn journal(&self) -> String {
-        self.journal.iter().map(|(at, change, machine)| format!("{at:.3} {change} {machine:?}\n")).collect()
+        let lines = self.journal.iter().map(|(at, change, machine)| format!("{at:.3} {change} {machine:?}"));
+        lines.collect::<Vec<_>>().join("\n")
     }
 
     fn subject(&mut self, change: Change) -> Option<u64> {

@@ -62,7 +62,7 @@ impl Replicas {
         let index = within(seconds(90), async || {
             self.keep_running()?;
             for (index, replica) in self.running.iter().enumerate() {
-                if replica.controller.metrics().await?.sum("leader", &[]) == 1.0 {
+                if replica.controller.metrics().await?.leads() {
                     return Ok(index);
                 }
             }

@@ -120,7 +120,7 @@ fn archive(folder: &str, programs: &[&str]) -> Result<Vec<u8>> {
 }
 
 fn checksum(algorithm: &'static Algorithm, content: &[u8]) -> String {
-    digest(algorithm, content).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    digest(algorithm, content).as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat()
 }
 
 /// Checks that the script printed just a directory, in which each program runs.
@@ -135,7 +135,7 @@ fn installed(output: Output) -> Result<PathBuf> {
 
 fn failure(output: Output) -> String {
     assert!(!output.status.success() && output.stdout.is_empty(), "{output:?}");
-    String::from_utf8_lossy(&output.stderr).into_owned()
+    String::from_utf8(output.stderr).expect("the script prints text")
 }
 
 #[tokio::test]

@@ -144,7 +144,7 @@ async fn hundreds_of_hopeless_nodes_do_not_drain_the_budget() -> Result<()> {
     world.initialized("node-101").await?;
 
     let requests = world.linode.requests();
-    let minutes = requests[0].at.elapsed().as_secs() as usize / 60 + 1;
+    let minutes = usize::try_from(requests[0].at.elapsed().as_secs())? / 60 + 1;
     let paged = requests.iter().filter(|request| request.budget == Budget::Paged).count();
     assert!(paged <= 100 * minutes, "{paged} paged requests");
     assert_eq!(world.linode.throttled(), 0);

@@ -58,6 +58,33 @@ async fn the_simulator_enforces_scopes_and_separate_rate_limits() -> Result<()> 
 }
 
 #[tokio::test]
+async fn the_simulators_events_name_the_booted_profile_and_outlive_their_instance() -> Result<()> {
+    let linode = Linode::start().await;
+    linode.add(Instance::new(1).label("worker").on_vlan("10.9.0.1/24").unbooted_profile([Nic::vlan("10.8.0.1/24")]));
+    linode.event("linode_boot", 1);
+    linode.update(1, |instance| instance.boot_profile(0));
+    linode.event("linode_reboot", 1);
+    linode.event("linode_boot", 2);
+
+    let boots = json!({"entity.id": 1, "+or": [{"action": "linode_boot"}, {"action": "linode_reboot"}]});
+    let profiles = column(&linode, "/account/events", boots, "secondary_entity").await?;
+    assert_eq!([&profiles[0]["id"], &profiles[1]["id"]], [10, 11]);
+    for (profile, active) in [(10, true), (11, false)] {
+        let (_, config) = get(&linode, &format!("/linode/instances/1/configs/{profile}"), json!({})).await?;
+        assert_eq!(config["interfaces"][0]["active"], active);
+    }
+    assert_eq!(get(&linode, "/linode/instances/1/configs/12", json!({})).await?.0, 404);
+
+    linode.remove(1);
+    linode.event("linode_delete", 1);
+    let deletions = |since| json!({"action": "linode_delete", "created": {"+gte": since}});
+    let entities = column(&linode, "/account/events", deletions("2020-01-01T00:00:00"), "entity").await?;
+    assert_eq!(entities, json!([{"type": "linode", "id": 1, "label": "worker"}]));
+    assert_eq!(column(&linode, "/account/events", deletions("2999-01-01T00:00:00"), "id").await?, json!([]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_controllers_account_is_limited_to_its_role_and_audited() -> Result<()> {
     let world = World::new().await?;
     let kubeconfig = format!("--kubeconfig={}", world.cluster.controller_kubeconfig().display());

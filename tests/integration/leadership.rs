@@ -42,7 +42,7 @@ async fn leads(controller: &Controller) -> Result<()> {
 }
 
 async fn is_not_leading(controller: &Controller) -> Result<()> {
-    let claims_to = controller.metrics().await.map(|metrics| metrics.sum("leader", &[]) == 1.0);
+    let claims_to = controller.metrics().await.map(|metrics| metrics.leads());
     ensure!(controller.exit_status()?.is_some() || !claims_to?, "the controller leads");
     Ok(())
 }
@@ -125,7 +125,7 @@ async fn after_a_crash_exactly_one_standby_takes_over_once_the_lease_has_run_out
     let (renewed, acquired) = abandoned.renew_time.zip(taken.acquire_time).context("the Lease lacks a time")?;
     assert!(acquired.0.duration_since(renewed.0).as_secs() >= 7, "renewed {renewed:?}, taken {acquired:?}");
     assert_eq!(taken.lease_transitions.unwrap_or(0), abandoned.lease_transitions.unwrap_or(0) + 1);
-    assert_eq!(standbys[0].metrics().await?.sum("leader", &[]) + standbys[1].metrics().await?.sum("leader", &[]), 1.0);
+    assert_ne!(standbys[0].metrics().await?.leads(), standbys[1].metrics().await?.leads());
     Ok(())
 }
 
@@ -139,7 +139,7 @@ async fn one_slow_renewal_does_not_cost_leadership() -> Result<()> {
 
     relay.set(Flow::Stalled);
     throughout(seconds(3), async || {
-        ensure!(leader.metrics().await?.sum("leader", &[]) == 1.0);
+        ensure!(leader.metrics().await?.leads());
         Ok(())
     })
     .await?;

@@ -9,6 +9,7 @@ use crate::{
     },
     support::{
         Controller, Fault, Flow, Instance, NodeFixture, NodeView, Relay, Visibility, World, eventually,
+        linode::Request,
         node::{INSTANCE_ID, SHUTDOWN_TAINT},
         process::Scratch,
         seconds, throughout,
@@ -79,7 +80,7 @@ async fn a_delete_event_waives_the_grace_period() -> Result<()> {
     world.register_all([silent_node(1), silent_node(2)]).await?;
     let _controller = world.start(&[ENDLESS_GRACE])?;
     served(&world, "node-1").await?;
-    more_requests(&world, 1, |request| request.is_event_poll()).await?;
+    more_requests(&world, 1, Request::is_event_poll).await?;
 
     world.linode.remove(1);
     world.linode.event("linode_delete", 1);
@@ -94,11 +95,11 @@ async fn a_delete_event_alone_deletes_nothing() -> Result<()> {
     world.linode.add(Instance::new(1));
     world.register(silent_node(1)).await?;
     let controller = world.start(&[SHORT_GRACE])?;
-    more_requests(&world, 1, |request| request.is_event_poll()).await?;
+    more_requests(&world, 1, Request::is_event_poll).await?;
 
     world.linode.event("linode_delete", 1);
 
-    more_requests(&world, 1, |request| request.is_event_poll()).await?;
+    more_requests(&world, 1, Request::is_event_poll).await?;
     assert_survives(&world, &controller, "node-1").await
 }
 
@@ -180,7 +181,7 @@ async fn only_linodes_own_404_means_gone() -> Result<()> {
     let faults =
         [Fault::html(404), Fault::status(403, "Unauthorized"), Fault::status(500, "Not found"), Fault::body("{}")];
     world.register_all((1..=4).map(silent_node)).await?;
-    world.linode.fail(move |request| faults.get(request.instance()? as usize - 1).cloned());
+    world.linode.fail(move |request| faults.get(usize::try_from(request.instance()?).ok()? - 1).cloned());
 
     assert_spared(&world, &[]).await?;
 
@@ -208,7 +209,8 @@ async fn a_token_rotated_to_another_account_deletes_nothing() -> Result<()> {
     served(&world, "node-9").await?;
 
     // Instance 9 is still in the controller's cache, which must not pass for proof that the token sees it.
-    [1, 9].into_iter().for_each(|id| world.linode.remove(id));
+    world.linode.remove(1);
+    world.linode.remove(9);
     world.set_ready("node-1", "Unknown").await?;
 
     assert_blocked(&world, &controller).await
@@ -275,7 +277,7 @@ async fn a_refused_node_is_cleaned_up_through_its_recorded_instance() -> Result<
 async fn lose_instance_behind_stalled_relay(world: &World, relay: &Relay) -> Result<()> {
     served(world, "node-1").await?;
     served(world, "node-9").await?;
-    more_requests(world, 1, |request| request.is_event_poll()).await?;
+    more_requests(world, 1, Request::is_event_poll).await?;
 
     relay.set(Flow::Stalled);
     world.linode.remove(1);
@@ -323,7 +325,7 @@ async fn a_restricted_user_can_rely_on_a_delete_event() -> Result<()> {
     world.register(silent_node(1)).await?;
     let _controller = world.start(&[SHORT_GRACE])?;
     world.warned("node-1", "DeletionBlocked", &["restricted"]).await?;
-    more_requests(&world, 1, |request| request.is_event_poll()).await?;
+    more_requests(&world, 1, Request::is_event_poll).await?;
 
     world.linode.event("linode_delete", 1);
 

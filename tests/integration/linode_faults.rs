@@ -112,7 +112,7 @@ async fn an_outage_is_reported_as_such_backed_off_from_and_survived() -> Result<
 
     world.refused("node-1", "LinodeUnavailable", &["503"]).await?;
     let requests = world.linode.requests();
-    let allowed = 20 + 5 * requests[0].at.elapsed().as_secs() as usize;
+    let allowed = 20 + 5 * usize::try_from(requests[0].at.elapsed().as_secs())?;
     assert!(requests.len() <= allowed, "{} requests", requests.len());
     assert_eq!(controller.get("/healthz").await?.0, 200);
 

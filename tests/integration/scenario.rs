@@ -1,9 +1,8 @@
 //! Shorthand shared by the topics.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
+use tokio::time::Instant;
 
 use crate::support::{
     Controller, Instance, NodeFixture, NodeView, Relay, World, audit::ApiRequest, eventually, linode::Request, seconds,
@@ -98,7 +97,7 @@ pub async fn conflict(world: &World) -> Result<()> {
 /// Waits until the cluster has `count` initialized Nodes.
 pub async fn initialized_nodes(world: &World, controller: &Controller, count: usize) -> Result<Vec<Node>> {
     // Polling the metric is far cheaper than polling the list.
-    controller.reports("nodes", &[("state", "initialized")], count as f64).await?;
+    controller.reports("nodes", &[("state", "initialized")], u32::try_from(count)?.into()).await?;
     eventually(async || {
         let mut nodes = world.nodes.list(&Default::default()).await?.items;
         nodes.retain(Node::is_initialized);

@@ -202,6 +202,7 @@ impl Controller {
     }
 
     /// Waits until the series of a metric that have `labels` add up to `wanted`.
+    #[expect(clippy::float_cmp, reason = "these metrics are whole numbers")]
     pub async fn reports(&self, name: &str, labels: &[(&str, &str)], wanted: f64) -> Result<()> {
         eventually(async || {
             let found = self.metrics().await?.sum(name, labels);

@@ -1,42 +1,45 @@
-//! A stateful simulation of Linode's API v4, served by wiremock.
+//! A stateful simulation of Linode's API v4: [`Simulator`] in memory, and [`Linode`] on a loopback port.
 //!
-//! Changing the account raises no event by itself, since the real feed can miss changes too: call [`Linode::event`].
+//! Changing the account raises no event by itself, since the real feed can miss changes too: call
+//! [`Simulator::event`]. New endpoints go in `routes`.
 
 mod account;
+mod event;
 mod fault;
 mod filter;
 mod instance;
 mod render;
+mod request;
 mod routes;
 mod server;
+mod simulator;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::ops::Deref;
 
 pub use account::{Account, Vpc};
-pub use fault::Fault;
-pub use instance::{Instance, Nic, Visibility};
-use server::State;
-pub use server::{Budget, Request, Settings};
-use wiremock::{Mock, MockServer, matchers};
+pub use event::Entity;
+pub use fault::{Fault, Reply};
+pub use instance::{Instance, Nic, Purpose, Visibility};
+pub use request::{Budget, Request};
+pub use server::Settings;
+pub use simulator::Simulator;
+use wiremock::{Mock, MockServer, ResponseTemplate, matchers};
 
+use super::Calendar;
+
+/// A [`Simulator`] served by wiremock.
 pub struct Linode {
     server: MockServer,
-    state: Arc<Mutex<State>>,
+    simulator: Simulator,
 }
 
 impl Linode {
-    /// An account with no instances, and VPCs 7 (`cluster`) and 9 (`storage`).
     pub async fn start() -> Self {
         let server = MockServer::builder().disable_request_recording().start().await;
-        let state = Arc::new(Mutex::new(State::default()));
-        let shared = state.clone();
-        let respond = move |request: &wiremock::Request| shared.lock().expect("no holder panics").answer(request);
-        Mock::given(matchers::any()).respond_with(respond).mount(&server).await;
-        Self { server, state }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no holder panics")
+        let simulator = Simulator::new(Calendar::today());
+        let shared = simulator.clone();
+        Mock::given(matchers::any()).respond_with(move |request: &_| respond(&shared, request)).mount(&server).await;
+        Self { server, simulator }
     }
 
     /// The value for `LINODE_URL`.
@@ -47,85 +50,22 @@ impl Linode {
     pub fn port(&self) -> u16 {
         self.server.address().port()
     }
+}
 
-    pub fn token(&self) -> String {
-        self.state().settings.token.clone()
-    }
+impl Deref for Linode {
+    type Target = Simulator;
 
-    /// Changes the token, scopes, latency or rate limits.
-    pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
-        change(&mut self.state().settings);
+    fn deref(&self) -> &Simulator {
+        &self.simulator
     }
+}
 
-    /// Reads or changes the account in one step.
-    pub fn account<T>(&self, action: impl FnOnce(&mut Account) -> T) -> T {
-        action(&mut self.state().account)
-    }
-
-    /// Adds an instance, or replaces the one with its id.
-    pub fn add(&self, instance: Instance) {
-        self.account(|account| account.add(instance));
-    }
-
-    pub fn update(&self, id: u64, change: impl FnOnce(&mut Instance)) {
-        self.account(|account| account.update(id, change));
-    }
-
-    pub fn remove(&self, id: u64) {
-        self.account(|account| account.remove(id));
-    }
-
-    /// Records a completed event, such as `linode_addip`, for an instance.
-    pub fn event(&self, action: &str, instance: u64) {
-        self.account(|account| account.record_event(action, instance, "notification"));
-    }
-
-    /// Records an event in progress, and returns its id.
-    pub fn start_event(&self, action: &str, instance: u64) -> u64 {
-        self.account(|account| account.record_event(action, instance, "started"))
-    }
-
-    /// Finishes an event in place: no new one appears.
-    pub fn finish_event(&self, event: u64) {
-        self.account(|account| account.finish_event(event));
-    }
-
-    /// Asks `hook` about every later request. It replaces any earlier hook.
-    pub fn fail(&self, mut hook: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
-        self.intercept(move |request, _| hook(request));
-    }
-
-    /// Answers with `fault` wherever the path ends in `suffix`; `""` is every path.
-    pub fn fail_path(&self, suffix: &'static str, fault: Fault) {
-        self.fail(move |request| request.path.ends_with(suffix).then(|| fault.clone()));
-    }
-
-    /// Like [`Linode::fail`], but the hook can change the account just before the reply is made.
-    pub fn intercept(&self, hook: impl FnMut(&Request, &mut Account) -> Option<Fault> + Send + 'static) {
-        self.state().hook = Some(Box::new(hook));
-    }
-
-    /// Removes the hook.
-    pub fn heal(&self) {
-        self.state().hook = None;
-    }
-
-    /// Uses up requests of the current window, as another program of the same user would.
-    pub fn spend(&self, budget: Budget, requests: u32) {
-        self.state().spend(budget, requests);
-    }
-
-    /// Every request so far, in order of arrival.
-    pub fn requests(&self) -> Vec<Request> {
-        self.state().log.clone()
-    }
-
-    pub fn count(&self, matching: impl Fn(&Request) -> bool) -> usize {
-        self.state().log.iter().filter(|request| matching(request)).count()
-    }
-
-    /// How many requests exceeded a rate limit. Injected faults do not count.
-    pub fn throttled(&self) -> usize {
-        self.state().throttled
-    }
+fn respond(simulator: &Simulator, received: &wiremock::Request) -> ResponseTemplate {
+    let mut request = http::Request::new(&received.body);
+    *request.method_mut() = received.method.clone();
+    *request.uri_mut() = received.url.as_str().parse().expect("a URL is a URI");
+    *request.headers_mut() = received.headers.clone();
+    let (reply, delay) = simulator.answer(&request);
+    let template = ResponseTemplate::new(reply.status).append_headers(reply.headers);
+    template.set_body_raw(reply.body, reply.content_type).set_delay(delay)
 }

@@ -21,4 +21,9 @@ impl Metrics {
             .map(|(_, value)| value.parse::<f64>().expect("a sample is a number"))
             .sum()
     }
+
+    /// Whether the controller says that it holds the Lease.
+    pub fn leads(&self) -> bool {
+        self.sum("leader", &[]) > 0.0
+    }
 }

@@ -7,6 +7,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod audit;
+pub mod calendar;
 pub mod cluster;
 pub mod controller;
 pub mod linode;
@@ -19,6 +20,7 @@ pub mod usage;
 pub mod wait;
 pub mod world;
 
+pub use calendar::Calendar;
 pub use cluster::{Cluster, ClusterOptions};
 pub use controller::{Controller, Launch};
 pub use linode::{Fault, Instance, Linode, Nic, Visibility};

@@ -12,14 +12,18 @@ pub const PUBLIC_IPV6: &str = "node.k8s.linode.com/public-ipv6";
 pub const INSTANCE_ID: &str = "node.k8s.linode.com/instance-id";
 
 #[derive(Clone)]
-pub struct NodeFixture(Node);
+pub struct NodeFixture(Box<Node>);
 
 impl NodeFixture {
     /// A Node fresh from `kubelet --cloud-provider=external`: tainted, not Ready, with only a Hostname.
     pub fn new(name: &str) -> Self {
         let mut node = Node::default();
         node.metadata.name = Some(name.into());
-        Self(node).label("kubernetes.io/hostname", name).taint(UNINITIALIZED_TAINT).ready("False").hostname(Some(name))
+        Self(node.into())
+            .label("kubernetes.io/hostname", name)
+            .taint(UNINITIALIZED_TAINT)
+            .ready("False")
+            .hostname(Some(name))
     }
 
     /// A Ready Node that was initialized earlier, for the instance `id`.
@@ -80,7 +84,7 @@ impl NodeFixture {
     }
 
     pub fn build(self) -> Node {
-        self.0
+        *self.0
     }
 
     /// Keeps the Hostname last.

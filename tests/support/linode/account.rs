@@ -5,9 +5,9 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use k8s_openapi::jiff::Timestamp;
-
 use super::{
+    Calendar,
+    event::{Entity, Event},
     filter::{Filter, Scalar},
     instance::{Instance, Purpose},
     render,
@@ -18,21 +18,6 @@ pub struct Vpc {
     pub label: String,
     /// As (id, label, CIDR).
     pub subnets: Vec<(u64, String, String)>,
-}
-
-pub(super) struct Event {
-    pub id: u64,
-    pub action: String,
-    pub instance: u64,
-    pub status: &'static str,
-    pub created: String,
-}
-
-impl Event {
-    /// Such events name the instance as their secondary entity.
-    pub fn is_about_an_interface(&self) -> bool {
-        self.action.starts_with("interface_")
-    }
 }
 
 pub(super) struct Stored {
@@ -46,8 +31,12 @@ impl Stored {
     }
 }
 
+/// Everything that the routes read and write. A new topic keeps its state in one more field.
 pub struct Account {
+    pub calendar: Calendar,
     instances: BTreeMap<u64, Stored>,
+    /// The last label of each instance that was removed, for its events.
+    former_labels: BTreeMap<u64, String>,
     /// Instance ids by label and by IPv4 address.
     by_text: BTreeSet<(String, u64)>,
     /// Instance ids by region and VLAN label.
@@ -59,12 +48,14 @@ pub struct Account {
 
 const FIRST_EVENT: u64 = 9001;
 
-impl Default for Account {
-    fn default() -> Self {
+impl Account {
+    pub(super) fn new(calendar: Calendar) -> Self {
         let subnet = |id, label: &str, cidr: &str| (id, label.into(), cidr.into());
         let cluster = vec![subnet(70, "default", "10.7.0.0/16"), subnet(71, "other", "10.71.0.0/16")];
         Self {
+            calendar,
             instances: BTreeMap::new(),
+            former_labels: BTreeMap::new(),
             by_text: BTreeSet::new(),
             vlans: BTreeMap::new(),
             vpc_members: BTreeSet::new(),
@@ -75,11 +66,10 @@ impl Default for Account {
             ],
         }
     }
-}
 
-impl Account {
     pub fn add(&mut self, instance: Instance) {
         self.remove(instance.id);
+        self.former_labels.remove(&instance.id);
         self.by_text.extend(text_keys(&instance));
         if instance.is_accessible() {
             for vlan in vlan_keys(&instance) {
@@ -101,6 +91,7 @@ impl Account {
             self.vlans.entry(vlan).or_default().remove(&id);
         }
         self.vpc_members.remove(&id);
+        self.former_labels.insert(id, instance.label.clone());
         Some(instance)
     }
 
@@ -114,15 +105,47 @@ impl Account {
         self.stored(id).map(|stored| &stored.instance)
     }
 
+    /// In id order.
+    pub fn instances(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.values().map(|stored| &stored.instance)
+    }
+
+    /// Records an event about an instance, which may be gone or may never have existed. Returns the event's id.
     pub fn record_event(&mut self, action: &str, instance: u64, status: &'static str) -> u64 {
+        let label = self.get(instance).map(|found| &found.label).or(self.former_labels.get(&instance));
+        let linode = Entity::new("linode", instance, label.unwrap_or(&format!("linode{instance}")));
+        if action.starts_with("interface_") {
+            let interface = Entity::new("linode_interface", 1_000_000 + instance, "interface");
+            return self.record_event_about(action, interface, Some(linode), status);
+        }
+        let secondary = match action {
+            "linode_create" => Some(Entity::new("image", "linode/debian12", "Debian 12")),
+            "linode_boot" | "linode_reboot" => {
+                let profile = self.get(instance).map(Instance::booted_profile_id);
+                profile.map(|id| Entity::new("linode_config", id, &format!("profile-{id}")))
+            }
+            _ => None,
+        };
+        self.record_event_about(action, linode, secondary, status)
+    }
+
+    /// Records an event about anything. Returns the event's id.
+    pub fn record_event_about(
+        &mut self,
+        action: &str,
+        entity: Entity,
+        secondary: Option<Entity>,
+        status: &'static str,
+    ) -> u64 {
         let id = FIRST_EVENT + self.events.len() as u64;
-        let created = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S").to_string();
-        self.events.push(Event { id, action: action.into(), instance, status, created });
+        let created = self.calendar.now().strftime("%Y-%m-%dT%H:%M:%S").to_string();
+        self.events.push(Event { id, action: action.into(), status, created, entity, secondary });
         id
     }
 
     pub fn finish_event(&mut self, id: u64) {
-        self.events[(id - FIRST_EVENT) as usize].status = "finished";
+        let event = self.events.iter_mut().rfind(|event| event.id == id);
+        event.unwrap_or_else(|| panic!("the account has no event {id}")).status = "finished";
     }
 
     pub(super) fn stored(&self, id: u64) -> Option<&Stored> {

@@ -1,6 +1,6 @@
 //! Replies, and the ways in which one can go wrong.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use serde_json::json;
 
@@ -13,7 +13,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn json(body: impl ToString) -> Self {
+    pub fn json(body: impl Display) -> Self {
         Self { status: 200, content_type: "application/json", headers: vec![], body: body.to_string() }
     }
 
@@ -21,16 +21,37 @@ impl Reply {
         Self { status, ..Self::json(json!({"errors": [{"reason": reason}]})) }
     }
 
-    pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
+    /// A 400 that names a field of the request.
+    pub fn bad_field(field: &str, reason: &str) -> Self {
+        Self { status: 400, ..Self::json(json!({"errors": [{"field": field, "reason": reason}]})) }
+    }
+
+    /// A proxy's error page.
+    pub fn html(status: u16) -> Self {
+        let page = format!("<html><head><title>{status}</title></head><body><h1>{status}</h1></body></html>");
+        Self { status, content_type: "text/html", ..Self::json(page) }
+    }
+
+    pub fn header(mut self, name: &'static str, value: impl Display) -> Self {
         self.headers.push((name, value.to_string()));
         self
+    }
+
+    pub fn into_http(self) -> http::Response<String> {
+        let mut response = http::Response::builder().status(self.status).header("Content-Type", self.content_type);
+        for (name, value) in self.headers {
+            response = response.header(name, value);
+        }
+        response.body(self.body).expect("the status and headers are valid")
     }
 }
 
 #[derive(Debug, Clone)]
 pub enum Fault {
-    /// This reply, in place of the true one. It spends no budget.
+    /// This reply, in place of the true one. It spends no budget, and a write has no effect.
     Reply(Reply),
+    /// A write takes effect, but the client gets a proxy's 504.
+    ReplyLost,
     /// The true reply, as of the request's arrival, but late.
     Delay(Duration),
     /// The first half of the true reply's body. A [`crate::support::Relay`] can cut the connection itself.
@@ -47,8 +68,7 @@ impl Fault {
 
     /// A proxy's error page.
     pub fn html(status: u16) -> Self {
-        let page = format!("<html><head><title>{status}</title></head><body><h1>{status}</h1></body></html>");
-        Self::Reply(Reply { status, content_type: "text/html", ..Reply::json(page) })
+        Self::Reply(Reply::html(status))
     }
 
     pub fn throttled(retry_after_seconds: u64) -> Self {
@@ -60,7 +80,7 @@ impl Fault {
     }
 
     /// A 200 with this body.
-    pub fn body(body: impl ToString) -> Self {
+    pub fn body(body: impl Display) -> Self {
         Self::Reply(Reply::json(body))
     }
 

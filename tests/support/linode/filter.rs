@@ -11,6 +11,12 @@ pub enum Scalar<'a> {
     Flag(bool),
 }
 
+impl<'a> Scalar<'a> {
+    pub fn from_json(json: &'a Value) -> Option<Self> {
+        json.as_u64().map(Self::Number).or(json.as_str().map(Self::Text)).or(json.as_bool().map(Self::Flag))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operator {
     Equal,
@@ -90,11 +96,15 @@ impl<'a> Filter<'a> {
         match self {
             Self::All(parts) => (parts.iter().map(|part| part.bounds(field)))
                 .fold(0..=u64::MAX, |a, b| *a.start().max(b.start())..=*a.end().min(b.end())),
+            Self::Any(parts) => (parts.iter().map(|part| part.bounds(field)))
+                .reduce(|a, b| *a.start().min(b.start())..=*a.end().max(b.end()))
+                .unwrap_or(0..=u64::MAX),
+            Self::Test(name, Operator::Equal, Scalar::Number(only)) if *name == field => *only..=*only,
             Self::Test(name, Operator::Above | Operator::AtLeast, Scalar::Number(low)) if *name == field => {
                 *low..=u64::MAX
             }
             Self::Test(name, Operator::Below | Operator::AtMost, Scalar::Number(high)) if *name == field => 0..=*high,
-            _ => 0..=u64::MAX,
+            Self::Test(..) => 0..=u64::MAX,
         }
     }
 }
@@ -112,8 +122,5 @@ fn operator(name: &str) -> Result<Operator, String> {
 }
 
 fn scalar(json: &Value) -> Result<Scalar<'_>, String> {
-    (json.as_u64().map(Scalar::Number))
-        .or(json.as_str().map(Scalar::Text))
-        .or(json.as_bool().map(Scalar::Flag))
-        .ok_or_else(|| format!("Cannot compare with {json}"))
+    Scalar::from_json(json).ok_or_else(|| format!("Cannot compare with {json}"))
 }

@@ -36,8 +36,12 @@ pub struct Instance {
     pub linode_interfaces: bool,
     /// The interfaces of the booted profile. None at all means one implicit public interface.
     pub nics: Vec<Nic>,
-    /// Other config profiles, which the API lists first.
+    /// The other config profiles.
     pub unbooted_profiles: Vec<Vec<Nic>>,
+    /// Where the API lists the booted profile among them. `None` is last.
+    pub booted_position: Option<usize>,
+    /// Profiles are numbered from here, in the order listed.
+    pub first_profile_id: u64,
     pub visibility: Visibility,
     /// Replaces keys of the instance object, to make it odd.
     pub overrides: Map<String, Value>,
@@ -61,6 +65,8 @@ impl Instance {
             linode_interfaces: false,
             nics: vec![],
             unbooted_profiles: vec![],
+            booted_position: None,
+            first_profile_id: id * 10,
             visibility: Visibility::Visible,
             overrides: Map::new(),
         }
@@ -145,15 +151,32 @@ impl Instance {
         matches!(self.visibility, Visibility::Visible | Visibility::Unlisted)
     }
 
-    /// The id and interfaces of each config profile. The booted one is last.
+    /// Boots the profile that the API lists at `position`. Every profile keeps its id.
+    pub fn boot_profile(&mut self, position: usize) {
+        let mut profiles: Vec<_> = self.profiles().map(|(_, nics)| nics.clone()).collect();
+        self.nics = profiles.remove(position);
+        self.unbooted_profiles = profiles;
+        self.booted_position = Some(position);
+    }
+
+    pub fn booted_profile_id(&self) -> u64 {
+        self.first_profile_id + self.profiles_before_booted() as u64
+    }
+
+    fn profiles_before_booted(&self) -> usize {
+        self.booted_position.unwrap_or(self.unbooted_profiles.len())
+    }
+
+    /// The id and interfaces of each config profile.
     pub(super) fn profiles(&self) -> impl Iterator<Item = (u64, &Vec<Nic>)> {
-        (self.id * 10..).zip(self.unbooted_profiles.iter().chain([&self.nics]))
+        let (before, after) = self.unbooted_profiles.split_at(self.profiles_before_booted());
+        (self.first_profile_id..).zip(before.iter().chain([&self.nics]).chain(after))
     }
 
     /// The interfaces of every profile.
     pub(super) fn attachments(&self) -> impl Iterator<Item = Attachment<'_>> {
-        self.profiles().enumerate().flat_map(move |(position, (config_id, nics))| {
-            let booted = position == self.unbooted_profiles.len() && self.status == "running";
+        self.profiles().flat_map(move |(config_id, nics)| {
+            let booted = config_id == self.booted_profile_id() && self.status == "running";
             let attach =
                 move |(id, nic)| Attachment { instance: self, config_id, id, nic, active: booted && !nic.pending };
             (config_id * 20..).zip(nics).map(attach)

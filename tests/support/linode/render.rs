@@ -6,7 +6,7 @@ use ipnet::{Ipv4Net, Ipv6Net};
 use serde_json::{Value, json};
 
 use super::{
-    account::{Event, Vpc},
+    account::Vpc,
     instance::{Attachment, Instance, Nic, Purpose},
 };
 
@@ -146,14 +146,14 @@ fn public_interface(instance: &Instance) -> Value {
     let slaac = instance.ipv6.iter().map(|address| json!({"address": address, "prefix": 64}));
     let ranges = instance.ipv6_ranges.iter().map(|range| json!({"range": range, "route_target": instance.ipv6}));
     json!({
-        "ipv4": {"addresses": Value::from_iter(own), "shared": Value::from_iter(shared)},
-        "ipv6": {"slaac": Value::from_iter(slaac), "ranges": Value::from_iter(ranges), "shared": []},
+        "ipv4": {"addresses": own.collect::<Value>(), "shared": shared.collect::<Value>()},
+        "ipv6": {"slaac": slaac.collect::<Value>(), "ranges": ranges.collect::<Value>(), "shared": []},
     })
 }
 
 fn vpc_interface(nic: &Nic) -> Value {
     let address = json!({"address": nic.address, "primary": true, "nat_1_1_address": nic.nat});
-    let ranges = Value::from_iter(nic.ranges.iter().map(|range| json!({"range": range})));
+    let ranges = nic.ranges.iter().map(|range| json!({"range": range})).collect::<Value>();
     json!({
         "vpc_id": nic.vpc_id, "subnet_id": nic.subnet_id,
         "ipv4": {"addresses": [address], "ranges": ranges}, "ipv6": vpc_ipv6(nic),
@@ -221,39 +221,16 @@ pub fn subnets(vpc: &Vpc, interfaces: &[Attachment]) -> Vec<Value> {
         let inside: Vec<_> = interfaces.iter().filter(|attached| attached.nic.subnet_id == *id).collect();
         let linodes = inside.chunk_by(|a, b| a.instance.id == b.instance.id).map(|own| {
             let rows = own.iter().map(|it| json!({"id": it.id, "config_id": config_id(it), "active": it.active}));
-            json!({"id": own[0].instance.id, "interfaces": Value::from_iter(rows)})
+            json!({"id": own[0].instance.id, "interfaces": rows.collect::<Value>()})
         });
-        with(json!({"id": id, "label": label, "ipv4": cidr, "ipv6": []}), json!({"linodes": Value::from_iter(linodes)}))
+        with(
+            json!({"id": id, "label": label, "ipv4": cidr, "ipv6": []}),
+            json!({"linodes": linodes.collect::<Value>()}),
+        )
     };
     vpc.subnets.iter().map(subnet).collect()
 }
 
 pub fn vlan(region: &str, label: &str, members: &BTreeSet<u64>) -> Value {
     json!({"region": region, "label": label, "linodes": members, "created": CREATED})
-}
-
-/// The type and id of an event's `entity`.
-pub fn primary_entity(event: &Event) -> (&'static str, u64) {
-    if event.is_about_an_interface() { ("linode_interface", 1_000_000 + event.id) } else { ("linode", event.instance) }
-}
-
-pub fn event(event: &Event) -> Value {
-    let entity = |kind: &str, id: Value| json!({"type": kind, "label": format!("{kind}-{id}"), "id": id});
-    let (kind, id) = primary_entity(event);
-    let secondary = match event.action.as_str() {
-        _ if event.is_about_an_interface() => entity("linode", event.instance.into()),
-        "linode_create" => entity("image", "linode/debian12".into()),
-        "linode_boot" | "linode_reboot" => entity("linode_config", (event.instance * 10).into()),
-        _ => Value::Null,
-    };
-    let percent_complete = match event.status {
-        "started" => Some(40),
-        "finished" => Some(100),
-        _ => None,
-    };
-    json!({
-        "id": event.id, "action": event.action, "status": event.status, "created": event.created,
-        "entity": entity(kind, id.into()), "secondary_entity": secondary, "percent_complete": percent_complete,
-        "duration": percent_complete.map(|_| 1.5), "username": null, "message": null, "seen": false, "read": false,
-    })
 }

@@ -1,204 +1,119 @@
-//! Which rows each endpoint serves. Rows are filtered as plain data, and only the page asked for becomes JSON.
+//! The table of endpoints. A topic is one file below this one, one line in [`TOPICS`], and its state in [`Account`].
 
-use serde_json::{Value, json};
+#![expect(clippy::unnecessary_wraps, reason = "every handler has one signature")]
+
+mod account;
+mod instances;
+mod networks;
+
+use http::Method;
+use serde_json::Value;
 
 use super::{
-    Account, Budget, Request, Settings, Visibility,
-    account::{Event, Stored, Vpc},
-    fault::Reply,
-    filter::{
-        Filter,
-        Scalar::{self, Flag, Number, Text},
-    },
-    instance::{Attachment, Purpose},
-    render::{self, VpcAddress},
+    Account, Budget, Reply, Request, Settings,
+    filter::{Filter, Scalar},
 };
 
-#[derive(Clone, Copy)]
-pub enum Route {
-    Instances,
-    Instance(u64, Part),
-    Vlans,
-    Vpcs,
-    Vpc(u64),
-    Subnets(u64),
-    VpcAddresses { vpc: Option<u64>, ipv6: bool },
-    Events,
-    Profile,
-    Unknown,
-}
+const TOPICS: &[&[Route]] = &[
+    // One line for each file.
+    account::ROUTES,
+    instances::ROUTES,
+    networks::ROUTES,
+];
 
-#[derive(Clone, Copy)]
-pub enum Part {
-    Itself,
-    Ips,
-    Configs,
-    Interfaces,
+/// `None` is Linode's own 404.
+type Handler = fn(&mut Account, &Call) -> Option<Reply>;
+
+pub struct Route {
+    method: &'static str,
+    /// Each segment in braces, such as `{id}`, matches a number.
+    pub path: &'static str,
+    pub budget: Budget,
+    scope: Option<&'static str>,
+    filterable: &'static [&'static str],
+    handler: Handler,
 }
 
 impl Route {
-    pub fn of(path: &str) -> Self {
-        let segments: Vec<_> = path.split('/').skip(1).collect();
-        let id = segments.iter().find_map(|segment| segment.parse().ok());
-        match (segments.as_slice(), id) {
-            (["linode", "instances"], _) => Self::Instances,
-            (["linode", "instances", _], Some(id)) => Self::Instance(id, Part::Itself),
-            (["linode", "instances", _, "ips"], Some(id)) => Self::Instance(id, Part::Ips),
-            (["linode", "instances", _, "configs"], Some(id)) => Self::Instance(id, Part::Configs),
-            (["linode", "instances", _, "interfaces"], Some(id)) => Self::Instance(id, Part::Interfaces),
-            (["networking", "vlans"], _) => Self::Vlans,
-            (["vpcs"], _) => Self::Vpcs,
-            (["vpcs", _], Some(id)) => Self::Vpc(id),
-            (["vpcs", _, "subnets"], Some(id)) => Self::Subnets(id),
-            (["vpcs", kind @ ("ips" | "ipv6s")], vpc) | (["vpcs", _, kind @ ("ips" | "ipv6s")], vpc @ Some(_)) => {
-                Self::VpcAddresses { vpc, ipv6: *kind == "ipv6s" }
+    /// A GET of one object.
+    const fn single(path: &'static str, handler: Handler) -> Self {
+        Self { method: "GET", path, budget: Budget::Single, scope: None, filterable: &["id"], handler }
+    }
+
+    /// A GET of a collection.
+    const fn paged(path: &'static str, handler: Handler) -> Self {
+        Self { budget: Budget::Paged, ..Self::single(path, handler) }
+    }
+
+    const fn write(method: &'static str, path: &'static str, handler: Handler) -> Self {
+        Self { method, ..Self::single(path, handler) }
+    }
+
+    /// Such as `linodes`. A GET needs it as `read_only`, and a write as `read_write`.
+    const fn scope(self, scope: &'static str) -> Self {
+        Self { scope: Some(scope), ..self }
+    }
+
+    const fn filterable(self, filterable: &'static [&'static str]) -> Self {
+        Self { filterable, ..self }
+    }
+
+    pub fn find(method: &Method, path: &str) -> Option<&'static Self> {
+        TOPICS.iter().copied().flatten().find(|route| method == route.method && route.ids(path).is_some())
+    }
+
+    /// The numbers in `path`, if it matches.
+    fn ids(&self, path: &str) -> Option<Vec<u64>> {
+        let mut segments = path.split('/');
+        let mut ids = vec![];
+        for expected in self.path.split('/') {
+            let segment = segments.next()?;
+            if expected.starts_with('{') {
+                ids.push(segment.parse().ok()?);
+            } else if segment != expected {
+                return None;
             }
-            (["account", "events"], _) => Self::Events,
-            (["profile"], _) => Self::Profile,
-            _ => Self::Unknown,
         }
+        segments.next().is_none().then_some(ids)
     }
 
-    pub fn budget(self) -> Budget {
-        match self {
-            Self::Instance(_, Part::Configs) => Budget::Paged,
-            Self::Instance(..) | Self::Vpc(_) | Self::Profile | Self::Unknown => Budget::Single,
-            _ => Budget::Paged,
-        }
+    pub fn needed_scope(&self) -> Option<String> {
+        let access = if self.method == "GET" { "read_only" } else { "read_write" };
+        self.scope.map(|scope| format!("{scope}:{access}"))
     }
 
-    pub fn scope(self) -> Option<&'static str> {
-        match self {
-            Self::Instances | Self::Instance(..) | Self::Vlans => Some("linodes"),
-            Self::VpcAddresses { .. } => Some("ips"),
-            Self::Events => Some("events"),
-            _ => None,
-        }
-    }
-
-    fn filterable(self) -> &'static [&'static str] {
-        match self {
-            Self::Instances => &["id", "label", "region", "tags", "ipv4"],
-            Self::Vlans => &["label", "region"],
-            Self::Vpcs => &["id", "label"],
-            Self::VpcAddresses { .. } => &["linode_id", "vpc_id", "region", "active", "config_id"],
-            Self::Events => &["id", "created", "action", "entity.id", "entity.type"],
-            _ => &["id"],
-        }
-    }
-
-    pub fn reply(self, request: &Request, account: &Account, settings: &Settings) -> Reply {
+    pub fn reply(&self, request: &Request, account: &mut Account, settings: &Settings) -> Reply {
         let header = if settings.ignore_filters { "{}" } else { &request.filter };
         let json = serde_json::from_str(header).unwrap_or(Value::Null);
-        let filter = match Filter::parse(&json, self.filterable()) {
+        let filter = match Filter::parse(&json, self.filterable) {
             Ok(filter) => filter,
-            Err(reason) => return bad_field("X-Filter", &reason),
+            Err(reason) => return Reply::bad_field("X-Filter", &reason),
         };
-        let query =
-            Query { request, filter, order_by: json["+order_by"].as_str(), descending: json["+order"] == "desc" };
-        self.rows(&query, account, settings).unwrap_or_else(|| Reply::error(404, "Not found"))
-    }
-
-    fn rows(self, query: &Query, account: &Account, settings: &Settings) -> Option<Reply> {
-        let vpc = |id| account.vpcs.iter().find(|vpc| vpc.id == id);
-        let vpc_interfaces = || {
-            let members = account.vpc_members.iter().filter_map(|id| account.get(*id));
-            members.flat_map(|instance| instance.attachments()).collect::<Vec<_>>()
+        let call = Call {
+            request,
+            settings,
+            ids: self.ids(&request.path).expect("the route was found by this path"),
+            filter,
+            order_by: json["+order_by"].as_str(),
+            descending: json["+order"] == "desc",
         };
-        Some(match self {
-            Self::Instances => {
-                let candidates = account.candidates(&query.filter, "id").into_iter();
-                let listed = candidates.filter(|stored| stored.instance.visibility == Visibility::Visible);
-                query.page(listed, instance_field, |stored| stored.json())
-            }
-            Self::Instance(id, part) => instance_part(account.stored(id)?, part, query)?,
-            Self::Vlans => query.page(
-                account.vlans.iter().filter(|(_, members)| !members.is_empty()),
-                |((region, label), _), field| vec![Text(if field == "region" { region } else { label })],
-                |((region, label), members)| render::vlan(region, label, members),
-            ),
-            Self::Vpcs => query.page(
-                account.vpcs.iter(),
-                |vpc, field| vec![if field == "id" { Number(vpc.id) } else { Text(&vpc.label) }],
-                |vpc| render::vpc(vpc, &vpc_interfaces()),
-            ),
-            Self::Vpc(id) => Reply::json(render::vpc(vpc(id)?, &vpc_interfaces())),
-            Self::Subnets(id) => query.page_of_json(render::subnets(vpc(id)?, &vpc_interfaces())),
-            Self::VpcAddresses { vpc, ipv6 } => {
-                let candidates = account.candidates(&query.filter, "linode_id").into_iter();
-                let rows = (candidates.filter(|stored| account.vpc_members.contains(&stored.instance.id)))
-                    .flat_map(|stored| VpcAddress::all(&stored.instance, ipv6))
-                    .filter(|row| vpc.is_none_or(|id| row.attached.nic.vpc_id == id));
-                query.page(rows, vpc_address_field, render::vpc_address)
-            }
-            Self::Events => {
-                let accessible = |event: &&Event| account.get(event.instance).is_none_or(|it| it.is_accessible());
-                query.page(account.events.iter().rev().filter(accessible), event_field, render::event)
-            }
-            Self::Profile => Reply::json(json!({"uid": 1, "username": "cluster", "restricted": settings.restricted})),
-            Self::Unknown => return None,
-        })
+        (self.handler)(account, &call).unwrap_or_else(|| Reply::error(404, "Not found"))
     }
 }
 
-fn instance_part(stored: &Stored, part: Part, query: &Query) -> Option<Reply> {
-    let instance = &stored.instance;
-    Some(match (instance.visibility, part) {
-        (Visibility::NotFound, _) => return None,
-        (Visibility::Forbidden, _) => Reply::error(403, "Unauthorized"),
-        (_, Part::Itself) => Reply::json(stored.json()),
-        (_, Part::Ips) => Reply::json(render::ips(instance)),
-        (_, Part::Configs) => query.page_of_json(render::configs(instance)),
-        (_, Part::Interfaces) if instance.linode_interfaces => Reply::json(render::interfaces(instance)),
-        (_, Part::Interfaces) => Reply::error(400, "This Linode uses configuration profile interfaces"),
-    })
-}
-
-fn instance_field<'a>(stored: &&'a Stored, field: &str) -> Vec<Scalar<'a>> {
-    let instance = &stored.instance;
-    match field {
-        "id" => vec![Number(instance.id)],
-        "label" => vec![Text(&instance.label)],
-        "region" => vec![Text(&instance.region)],
-        "tags" => instance.tags.iter().map(|tag| Text(tag)).collect(),
-        _ => instance.ipv4.iter().map(|address| Text(address)).collect(),
-    }
-}
-
-fn vpc_address_field<'a>(row: &VpcAddress<'a>, field: &str) -> Vec<Scalar<'a>> {
-    let attached = row.attached;
-    vec![match field {
-        "linode_id" => Number(attached.instance.id),
-        "vpc_id" => Number(attached.nic.vpc_id),
-        "config_id" => Number(attached.config_id),
-        "active" => Flag(attached.active),
-        _ => Text(&attached.instance.region),
-    }]
-}
-
-fn event_field<'a>(event: &&'a Event, field: &str) -> Vec<Scalar<'a>> {
-    let (entity_type, entity_id) = render::primary_entity(event);
-    vec![match field {
-        "id" => Number(event.id),
-        "created" => Text(&event.created),
-        "action" => Text(&event.action),
-        "entity.id" => Number(entity_id),
-        _ => Text(entity_type),
-    }]
-}
-
-fn bad_field(field: &str, reason: &str) -> Reply {
-    Reply { status: 400, ..Reply::json(json!({"errors": [{"field": field, "reason": reason}]})) }
-}
-
-struct Query<'a> {
+/// A request that has found its route.
+pub struct Call<'a> {
     request: &'a Request,
+    settings: &'a Settings,
+    /// The numbers in the path, in order.
+    ids: Vec<u64>,
     filter: Filter<'a>,
     order_by: Option<&'a str>,
     descending: bool,
 }
 
-impl Query<'_> {
+impl Call<'_> {
+    /// Filters and orders rows as plain data, so that only the page asked for becomes JSON.
     fn page<'a, Row, Json: ToString>(
         &self,
         rows: impl Iterator<Item = Row>,
@@ -207,10 +122,10 @@ impl Query<'_> {
     ) -> Reply {
         let Request { page, page_size, .. } = *self.request;
         if !(25..=500).contains(&page_size) {
-            return bad_field("page_size", "Must be 25-500");
+            return Reply::bad_field("page_size", "Must be 25-500");
         }
         if page == 0 {
-            return bad_field("page", "Must be at least 1");
+            return Reply::bad_field("page", "Must be at least 1");
         }
         let mut rows: Vec<_> = rows.filter(|row| self.filter.matches(&|field| values(row, field))).collect();
         if let Some(field) = self.order_by {
@@ -225,7 +140,14 @@ impl Query<'_> {
         Reply::json(format!(r#"{{"data":[{data}],"page":{page},"pages":{pages},"results":{results}}}"#))
     }
 
-    fn page_of_json(&self, rows: Vec<Value>) -> Reply {
-        self.page(rows.into_iter(), |row, field| row[field].as_u64().map(Number).into_iter().collect(), |row| row)
+    /// For small collections. A filter tests the rows' own keys, and any member of a list.
+    fn page_of_json(&self, rows: impl IntoIterator<Item = Value>) -> Reply {
+        let rows: Vec<_> = rows.into_iter().collect();
+        self.page(rows.iter(), |row, field| json_values(&row[field]), |row| row)
     }
+}
+
+fn json_values(json: &Value) -> Vec<Scalar<'_>> {
+    let members = json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice);
+    members.iter().filter_map(Scalar::from_json).collect()
 }
