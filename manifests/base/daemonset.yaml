@@ -18,6 +18,7 @@ spec:
     rollingUpdate:
       # The old pod holds the host port, so it must stop before the new one starts.
       maxSurge: 0
+      # An old pod that is not ready is replaced whatever this allows, so a refused token blocks no fix.
       maxUnavailable: 1
   template:
     metadata:

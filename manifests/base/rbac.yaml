@@ -41,12 +41,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: linode-node-ccm-events
-  namespace: default
+  namespace: "default"
   labels:
     app.kubernetes.io/name: linode-node-ccm
 rules:
-  # A Node has no namespace, so its Events are kept in "default".
-  - apiGroups: [events.k8s.io]
+  - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create]
 ---
@@ -58,20 +57,20 @@ metadata:
   labels:
     app.kubernetes.io/name: linode-node-ccm
 rules:
-  # RBAC cannot limit create by name.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [linode-node-ccm]
     verbs: [get, update]
+  # RBAC cannot limit create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: linode-node-ccm-events
-  namespace: default
+  namespace: "default"
   labels:
     app.kubernetes.io/name: linode-node-ccm
 roleRef:

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: linode-node-ccm
-description: Kubernetes node controller for Linode that verifies VLAN, VPC and kubelet addresses
+description: Kubernetes cloud-controller-manager for Linode, with verified Node addresses, pod routes and NodeBalancers
 type: application
 version: 0.2.0
 appVersion: "0.2.0"

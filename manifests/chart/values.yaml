@@ -18,14 +18,29 @@ secret:
 # until a Node is initialized. HOST must be named in the API server's certificate.
 apiServer: ""
 
+# Takes the Go CCM's place: turns on controllers.loadBalancers, and controllers.routes too if clusterCIDR and a VPC
+# are set. The token then needs write scopes.
+wholeCCM: false
+
+# Each adds its role only while it is on.
 controllers:
   # Taints Nodes that are powered off and deletes those whose instance is gone.
   nodeLifecycle: true
-  # Publishes Node addresses on Services that ask for them, and adds the role that this needs.
+  # Publishes Node addresses on Services that ask for them.
   serviceAddresses: false
+  # Approves kubelet serving certificates whose names are verified.
+  servingCSRApprover: false
+  # The next three use the Go CCM's Lease: while that program runs, only one of the two does any work.
+  # NodeBalancers and their firewalls, for LoadBalancer Services.
+  loadBalancers: false
+  # Routes each Node's pod CIDR in the VPC. Needs clusterCIDR, and vpcNames or vpcIDs.
+  routes: false
+  # Gives each Node a pod CIDR out of clusterCIDR. Leave it off if kube-controller-manager does that.
+  podCIDRs: false
 
 # Each of these is the flag of the same name.
 trustedNodeCIDRs: []
+excludeNetworks: []
 excludeCIDRs: []
 preferNetworks: []
 ipFamilies: []
@@ -37,11 +52,38 @@ subnetIDs: []
 linodeTagFilter: ""
 loggingFormat: text
 
-# /healthz, /readyz and /metrics. The pod shares the host's network, so 0.0.0.0 and :: include
-# its public addresses: firewall the port first.
+# The pod network and NodeBalancers, under the names of the Go CCM's chart. Empty or 0 means the flag's default.
+clusterCIDR: ""
+nodeCIDRMaskSizeIPv4: 0
+nodeCIDRMaskSizeIPv6: 0
+disableIPv6NodeCIDRAllocation: false
+clusterName: ""
+nodeBalancerTags: []
+nodeBalancerPrefix: ""
+defaultNBType: ""
+enableIPv6ForLoadBalancers: false
+enableIPv6ForNodeBalancerBackends: false
+disableNodeBalancerVPCBackends: false
+nodeBalancerBackendIPv4Subnet: ""
+nodeBalancerBackendIPv4SubnetID: 0
+nodeBalancerBackendIPv4SubnetName: ""
+
+# The namespaces whose Secrets controllers.loadBalancers may read, for HTTPS ports. Empty means all.
+tlsSecretNamespaces: []
+
+# /healthz, /readyz and /metrics. InternalIP means 127.0.0.1, and /metrics on the Node's first InternalIP as well.
+# The pod shares the host's network, so 0.0.0.0 and :: include its public addresses: firewall the port first.
 http:
   host: 127.0.0.1
   port: 10264
+
+# Objects for prometheus-operator.
+monitoring:
+  # Needs an http.host that is not loopback.
+  podMonitor: false
+  prometheusRule: false
+  # Those by which your Prometheus selects them.
+  labels: {}
 
 extraArgs: []
 env: []
@@ -62,6 +104,9 @@ priorityClassName: system-node-critical
 controlPlaneLabels:
   - node-role.kubernetes.io/control-plane # kubeadm, k3s, RKE2
   - node-role.kubernetes.io/controlplane # RKE
+
+# Narrows those Nodes. With `controlPlaneLabels: []`, it alone chooses them.
+nodeSelector: {}
 
 # Every taint: each distribution and CNI adds its own, and some stay until the Node is initialized.
 tolerations:

@@ -1,14 +1,5 @@
-# The base, with the service-addresses controller and its role.
+# The base with one component. To keep your own image and flags, list the component in your own kustomization instead.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources:
-  - ../base
-  - rbac.yaml
-patches:
-  - target:
-      kind: DaemonSet
-      name: linode-node-ccm
-    patch: |
-      - op: add
-        path: /spec/template/spec/containers/0/args/2
-        value: --controllers=*,service-addresses
+resources: [../base]
+components: [../components/service-addresses]

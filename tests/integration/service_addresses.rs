@@ -12,7 +12,7 @@ use crate::{
 
 const CLASS: &str = "node.k8s.linode.com/node-addresses";
 const ADDRESS_TYPE: &str = "node.k8s.linode.com/address-type";
-const ROLE: &str = "manifests/service-addresses/rbac.yaml";
+const ROLE: &str = "manifests/components/service-addresses/rbac.yaml";
 const ENABLED: &str = "--controllers=*,service-addresses";
 const PUBLIC: &[&str] = &["203.0.113.4", "203.0.113.29"];
 

@@ -1,4 +1,12 @@
 {{- $probeHost := ternary "::1" "127.0.0.1" (contains ":" .Values.http.host) -}}
+{{- $env := .Values.env | default list -}}
+{{- /* Not status.hostIP: kubelet starts no container that asks for it until the Node has an address. */ -}}
+{{- if eq .Values.http.host "InternalIP" -}}
+{{- $env = append $env (dict "name" "METRICS_NODE" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) -}}
+{{- end -}}
+{{- if not (or .Values.controlPlaneLabels .Values.nodeSelector) -}}
+{{- fail "without controlPlaneLabels the pod and its token would be on every Node: set nodeSelector" -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -17,6 +25,7 @@ spec:
     rollingUpdate:
       # The old pod holds the host port, so it must stop before the new one starts.
       maxSurge: 0
+      # An old pod that is not ready is replaced whatever this allows, so a refused token blocks no fix.
       maxUnavailable: 1
   template:
     metadata:
@@ -35,15 +44,21 @@ spec:
       hostNetwork: true
       dnsPolicy: Default
       enableServiceLinks: false
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.controlPlaneLabels }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              {{- range .Values.controlPlaneLabels }}
+              {{- range . }}
               - matchExpressions:
                   - key: {{ . | quote }}
                     operator: Exists
               {{- end }}
+      {{- end }}
       {{- with .Values.tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}
@@ -65,7 +80,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "linode-node-ccm.args" . | nindent 12 }}
-          {{- with .Values.env }}
+          {{- with $env }}
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}

@@ -3,30 +3,31 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: linode-node-ccm-service-addresses
+  name: linode-node-ccm-serving-csr-approver
   labels:
     app.kubernetes.io/name: linode-node-ccm
 rules:
-  - apiGroups: [""]
-    resources: [services]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
     verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [services/status]
-    verbs: [patch]
-  - apiGroups: [discovery.k8s.io]
-    resources: [endpointslices]
-    verbs: [list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval]
+    verbs: [update, patch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kubelet-serving]
+    verbs: [approve]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: linode-node-ccm-service-addresses
+  name: linode-node-ccm-serving-csr-approver
   labels:
     app.kubernetes.io/name: linode-node-ccm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: linode-node-ccm-service-addresses
+  name: linode-node-ccm-serving-csr-approver
 subjects:
   - kind: ServiceAccount
     name: linode-node-ccm

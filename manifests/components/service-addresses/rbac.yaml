@@ -1,10 +1,11 @@
-{{- if .Values.controllers.serviceAddresses }}
+# Rendered from manifests/chart by hack/manifests. Edit the chart, not this file.
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: linode-node-ccm-service-addresses
   labels:
-    {{- include "linode-node-ccm.labels" . | nindent 4 }}
+    app.kubernetes.io/name: linode-node-ccm
 rules:
   - apiGroups: [""]
     resources: [services]
@@ -12,6 +13,10 @@ rules:
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]
+  # A Service's Events are kept in its own namespace.
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -21,10 +26,12 @@ kind: ClusterRoleBinding
 metadata:
   name: linode-node-ccm-service-addresses
   labels:
-    {{- include "linode-node-ccm.labels" . | nindent 4 }}
+    app.kubernetes.io/name: linode-node-ccm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: linode-node-ccm-service-addresses
-{{ include "linode-node-ccm.subjects" . }}
-{{- end }}
+subjects:
+  - kind: ServiceAccount
+    name: linode-node-ccm
+    namespace: "kube-system"

@@ -1,0 +1,54 @@
+# Prometheus alert rules for one cluster. For prometheus-operator, this is a PrometheusRule's spec.
+# Each rule aggregates over the pods, so that a change of leader does not reset it.
+groups:
+  - name: linode-node-ccm
+    rules:
+      - alert: LinodeNodeCCMNoLeader
+        expr: absent(linode_node_ccm_leader == 1)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No linode-node-ccm pod leads, so new Nodes cannot join. Check the pods and that they are scraped.
+
+      - alert: LinodeNodeCCMTokenUnusable
+        expr: max by (state) (linode_node_ccm_token_state{state=~"rejected|missing_scope"}) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The Linode token's state is {{ $labels.state }}. Put a token with linodes:read_only in the Secret.
+
+      - alert: LinodeNodeCCMNodesRefused
+        expr: max by (reason) (linode_node_ccm_nodes{state="refused"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodes are refused with {{ $labels.reason }}. Run linode-node-ccm plan to list them.
+
+      - alert: LinodeNodeCCMNodesPending
+        expr: sum(linode_node_ccm_nodes{state="pending"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodes have been waiting for 15 minutes. Check their Events and the Linode request budget.
+
+      - alert: LinodeNodeCCMDeletionsBlocked
+        expr: max by (reason) (linode_node_ccm_deletions_blocked) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodes whose instance seems gone are kept ({{ $labels.reason }}). See their DeletionBlocked Events.
+
+      - alert: LinodeNodeCCMRequestsFailing
+        expr: |
+          sum(rate(linode_node_ccm_linode_requests_total{outcome=~"error|throttled"}[10m]))
+            / sum(rate(linode_node_ccm_linode_requests_total[10m])) > 0.5
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Most Linode requests fail or are throttled. Nodes keep their addresses, but new ones wait.

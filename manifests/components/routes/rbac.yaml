@@ -1,0 +1,35 @@
+# Rendered from manifests/chart by hack/manifests. Edit the chart, not this file.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: linode-node-ccm-routes-lease
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: linode-node-ccm
+rules:
+  # The Go CCM's Lease, so that the two programs never do this job at once.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-controller-manager]
+    verbs: [get, update]
+  # RBAC cannot limit create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: linode-node-ccm-routes-lease
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: linode-node-ccm
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: linode-node-ccm-routes-lease
+subjects:
+  - kind: ServiceAccount
+    name: linode-node-ccm
+    namespace: "kube-system"
