@@ -2,22 +2,14 @@
 
 use std::{path::Path, time::Duration};
 
-use clap::Parser;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::linode::{Reply, Transport, TransportError};
 use crate::{
     controller,
     linode::{self, Connection, Token},
-    settings::Flags,
+    settings::{Environment, Flags},
 };
-
-#[derive(Parser)]
-#[command(no_binary_name = true, args_override_self = true)]
-struct Arguments {
-    #[command(flatten)]
-    flags: Flags,
-}
 
 /// One term as leader, without a Lease. It ends cleanly on `stop`; dropping it is like killing the process.
 pub async fn lead(
@@ -27,7 +19,7 @@ pub async fn lead(
     transport: Box<dyn Transport>,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let settings = Arguments::try_parse_from(flags)?.flags.without_connection()?;
+    let settings = Flags::from_arguments(flags)?.settings(&Environment::default())?;
     let connection = Connection {
         base_url: "http://linode.invalid/v4".into(),
         token: Token::load(token_file.into(), None)?,

@@ -3,12 +3,15 @@
 mod controllers;
 mod environment;
 mod flags;
+mod inert;
+#[cfg(test)]
+mod tests;
 pub mod values;
 
 use std::{fmt, net::SocketAddr, time::Duration};
 
 pub use controllers::Controllers;
-pub use environment::linode_connection;
+pub use environment::Environment;
 pub use flags::Flags;
 
 use crate::{
@@ -25,7 +28,10 @@ pub struct Settings {
     pub logging: Logging,
     pub http_address: SocketAddr,
     pub concurrent_writes: usize,
-    pub ignored_flags: Vec<&'static str>,
+    /// `--bind-address` and `--secure-port`, where TCP probes are answered.
+    pub probe_address: Option<SocketAddr>,
+    /// One log line each: settings that have no effect, or one that is easy to miss.
+    pub notes: Vec<String>,
 }
 
 /// The settings that bear on what happens to a Node.

@@ -3,6 +3,7 @@
 mod health;
 pub mod logging;
 mod metrics;
+pub mod probe;
 pub mod server;
 
 pub use health::Health;

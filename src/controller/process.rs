@@ -16,7 +16,7 @@ use crate::{
     kubernetes::{AccessError, Elector},
     linode::{self, Connection},
     settings::Settings,
-    telemetry::{Health, Metrics, server},
+    telemetry::{Health, Metrics, probe, server},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -35,8 +35,11 @@ pub enum Error {
 pub async fn run(settings: Settings, connection: Connection) -> Result<(), Error> {
     let stop = stop_on_signal().map_err(Error::Signals)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), linode = connection.base_url, "starting");
-    if !settings.ignored_flags.is_empty() {
-        tracing::info!("ignoring {}; health and metrics are at --http-address", settings.ignored_flags.join(" and "));
+    for note in &settings.notes {
+        tracing::info!("{note}");
+    }
+    if let Some(address) = settings.probe_address {
+        probe::start(address).await;
     }
     let (metrics, health) = (Arc::<Metrics>::default(), Arc::<Health>::default());
     let kube = settings.access.client().await?;

@@ -1,47 +1,143 @@
-//! `--controllers`, with the upstream cloud-controller-manager's grammar.
+//! Which controllers run: `--controllers`, with the upstream cloud-controller-manager's grammar, and the Go CCM's
+//! switches for the pod network.
 
 use super::{Mistakes, values};
 
-const NODE: [&str; 2] = ["cloud-node", "cloud-node-controller"];
-const LIFECYCLE: [&str; 2] = ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"];
-const SERVICE_ADDRESSES: [&str; 2] = ["service-addresses", "service-addresses-controller"];
-/// The Go CCM's others. Turning off what we do not have is harmless.
-const NOT_OURS: [&str; 6] =
-    ["service", "service-lb-controller", "route", "node-route-controller", "nodeipam", "node-ipam-controller"];
+/// A controller's short name, and the long one that upstream also takes.
+type Names = [&'static str; 2];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const NODE: Names = ["cloud-node", "cloud-node-controller"];
+const LIFECYCLE: Names = ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"];
+const SERVICE_ADDRESSES: Names = ["service-addresses", "service-addresses-controller"];
+const CERTIFICATES: Names = ["serving-csr-approver", "serving-csr-approver-controller"];
+const SERVICE: Names = ["service", "service-lb-controller"];
+const ROUTES: Names = ["route", "node-route-controller"];
+const POD_CIDRS: Names = ["nodeipam", "node-ipam-controller"];
+const ALL: [Names; 7] = [NODE, LIFECYCLE, SERVICE_ADDRESSES, CERTIFICATES, SERVICE, ROUTES, POD_CIDRS];
+
+/// What runs, with every flag that bears on it taken into account.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each controller is turned on by itself")]
 pub struct Controllers {
     pub node: bool,
     pub lifecycle: bool,
     pub service_addresses: bool,
+    pub certificates: bool,
+    /// NodeBalancers and their firewalls.
+    pub service: bool,
+    pub routes: bool,
+    pub pod_cidrs: bool,
 }
 
 impl Controllers {
-    pub(super) fn parse(given: &[String], mistakes: &mut Mistakes) -> Self {
-        let entries: Vec<_> = values::entries(given).map(str::to_lowercase).collect();
-        let switches = || entries.iter().map(|e| e.strip_prefix('-').map_or((&**e, true), |name| (name, false)));
-        let before = mistakes.0.len();
-        for (name, on) in switches() {
-            let ours = [NODE, LIFECYCLE, SERVICE_ADDRESSES].as_flattened().contains(&name);
-            if !(ours || if on { name == "*" } else { NOT_OURS.contains(&name) }) {
-                mistakes.add(format_args!(
-                    "--controllers: there is no controller {name:?}; use *, cloud-node, cloud-node-lifecycle or \
-                     service-addresses, with - in front to turn one off"
+    /// Whether one runs that must never work at the same time as the Go CCM's counterpart.
+    pub fn replace_the_go_ccm(self) -> bool {
+        self.service || self.routes || self.pod_cidrs
+    }
+
+    /// The short names of those that run.
+    #[allow(dead_code)]
+    pub fn names(self) -> Vec<&'static str> {
+        let all = [
+            (NODE, self.node),
+            (LIFECYCLE, self.lifecycle),
+            (SERVICE_ADDRESSES, self.service_addresses),
+            (CERTIFICATES, self.certificates),
+            (SERVICE, self.service),
+            (ROUTES, self.routes),
+            (POD_CIDRS, self.pod_cidrs),
+        ];
+        all.into_iter().filter(|(_, runs)| *runs).map(|([short, _], _)| short).collect()
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "What runs")]
+pub(super) struct ControllerFlags {
+    /// * (cloud-node and cloud-node-lifecycle), service, service-addresses, serving-csr-approver; -NAME turns one off
+    #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
+    controllers: Vec<String>,
+    /// Route each Node's pod CIDR in the VPC
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    enable_route_controller: String,
+    /// false turns routes off again
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "true", default_missing_value = "true")]
+    configure_cloud_routes: String,
+    /// Give each Node its pod CIDRs
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    allocate_node_cidrs: String,
+}
+
+impl ControllerFlags {
+    /// `in_go_pod` is whether `--secure-port` was given, which only the Go CCM's chart and manifest do.
+    pub(super) fn parse(&self, in_go_pod: bool, notes: &mut Vec<String>, m: &mut Mistakes) -> Controllers {
+        let mistakes_before = m.0.len();
+        let list = List::parse(&self.controllers, m);
+        let mut switch = |name, text| m.check(name, values::boolean(text)) == Some(true);
+        let route_controller = switch("--enable-route-controller", &self.enable_route_controller);
+        let cloud_routes = switch("--configure-cloud-routes", &self.configure_cloud_routes);
+        let allocate = switch("--allocate-node-cidrs", &self.allocate_node_cidrs);
+        let controllers = Controllers {
+            node: list.says(NODE).unwrap_or(list.has_star),
+            lifecycle: list.says(LIFECYCLE).unwrap_or(list.has_star),
+            service_addresses: list.says(SERVICE_ADDRESSES).unwrap_or(false),
+            certificates: list.says(CERTIFICATES).unwrap_or(false),
+            service: list.says(SERVICE).unwrap_or(list.has_star && in_go_pod),
+            routes: route_controller && cloud_routes && list.says(ROUTES).unwrap_or(true),
+            pod_cidrs: allocate && list.says(POD_CIDRS).unwrap_or(true),
+        };
+
+        if controllers.service && list.says(SERVICE).is_none() {
+            notes.push(
+                "--secure-port is set, so * in --controllers includes service, as in the Go CCM; \
+                 --controllers=*,-service leaves NodeBalancers alone"
+                    .into(),
+            );
+        }
+        if list.says(ROUTES) == Some(true) && !route_controller {
+            notes.push("--controllers names route, which runs only with --enable-route-controller".into());
+        }
+        if list.says(POD_CIDRS) == Some(true) && !allocate {
+            notes.push("--controllers names nodeipam, which runs only with --allocate-node-cidrs".into());
+        }
+        if m.0.len() == mistakes_before && controllers == Controllers::default() {
+            m.add("--controllers: this turns every controller off; start the list with * to keep the defaults");
+        }
+        controllers
+    }
+}
+
+/// The entries of `--controllers`.
+#[derive(Default)]
+struct List {
+    has_star: bool,
+    mentions: Vec<(Names, bool)>,
+}
+
+impl List {
+    fn parse(given: &[String], m: &mut Mistakes) -> Self {
+        let mut list = Self::default();
+        for entry in values::entries(given).map(str::to_lowercase) {
+            let name = entry.strip_prefix('-').unwrap_or(&entry);
+            if entry == "*" {
+                list.has_star = true;
+            } else if let Some(names) = ALL.into_iter().find(|names| names.contains(&name)) {
+                list.mentions.push((names, !entry.starts_with('-')));
+            } else {
+                m.add(format_args!(
+                    "--controllers: there is no controller {name:?}; use * or any of {}, with - in front to turn one off",
+                    ALL.map(|[short, _]| short).join(", ")
                 ));
             }
         }
-        let defaults = entries.iter().any(|entry| entry == "*");
-        // The first mention wins, as upstream.
-        let enabled =
-            |names: [&str; 2], default| switches().find(|(name, _)| names.contains(name)).map_or(default, |s| s.1);
-        let controllers = Self {
-            node: enabled(NODE, defaults),
-            lifecycle: enabled(LIFECYCLE, defaults),
-            service_addresses: enabled(SERVICE_ADDRESSES, false),
-        };
-        if mistakes.0.len() == before && !(controllers.node || controllers.lifecycle || controllers.service_addresses) {
-            mistakes.add("--controllers: this turns every controller off; start the list with * to keep the defaults");
-        }
-        controllers
+        list
+    }
+
+    /// The first mention wins, as upstream.
+    fn says(&self, controller: Names) -> Option<bool> {
+        self.mentions.iter().find(|(names, _)| *names == controller).map(|(_, on)| *on)
     }
 }

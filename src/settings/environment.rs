@@ -1,40 +1,67 @@
 //! The environment variables of the Go CCM and of linodego.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use reqwest::{Certificate, Url};
+use rustls_native_certs::load_certs_from_paths;
 
 use super::{Mistakes, values};
 use crate::linode::{Connection, Token};
 
 const DEFAULT_TOKEN_FILE: &str = "/var/run/secrets/linode/api-token";
 
-/// Empty means unset.
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+/// This process's variables, or those of a pod. It may hold a token, so it has no `Debug`.
+#[derive(Clone, Default)]
+pub struct Environment(BTreeMap<String, String>);
+
+impl<Name: Into<String>, Value: Into<String>> FromIterator<(Name, Value)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (Name, Value)>>(variables: I) -> Self {
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
 }
 
-/// `token` takes the place of the one in the environment.
-pub fn linode_connection(token: Option<Token>, mistakes: &mut Mistakes) -> Option<Connection> {
-    let token = token.or_else(|| {
-        let file = variable("LINODE_API_TOKEN_FILE").unwrap_or(DEFAULT_TOKEN_FILE.into());
-        let fallback = ["LINODE_API_TOKEN", "LINODE_TOKEN"].into_iter().find_map(|name| Some((name, variable(name)?)));
-        Token::load(file.into(), fallback).map_err(|error| mistakes.add(error)).ok()
-    });
-    let mut read = |name, default: &str, parse: &dyn Fn(&str) -> Result<String, String>| {
-        mistakes.check(name, parse(&variable(name).unwrap_or(default.into())))
-    };
-    let version = read("LINODE_API_VERSION", "v4", &version).unwrap_or_default();
-    let base_url = read("LINODE_URL", "https://api.linode.com", &|url| base_url(url, &version));
-    let name = "LINODE_REQUEST_TIMEOUT_SECONDS";
-    let seconds = mistakes.check(name, variable(name).map_or(Ok(15), |text| values::number(&text, 1..=3600)));
-    let roots = mistakes.check("LINODE_CA", variable("LINODE_CA").as_deref().map(roots).transpose());
-    Some(Connection {
-        base_url: base_url?,
-        token: token?,
-        timeout: Duration::from_secs(seconds?.into()),
-        roots: roots?,
-    })
+impl Environment {
+    pub fn of_process() -> Self {
+        let text = |raw: std::ffi::OsString| raw.to_string_lossy().into_owned();
+        std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
+    }
+
+    /// Empty means unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// `token` takes the place of the one in the environment.
+    pub fn connection(&self, token: Option<Token>, m: &mut Mistakes) -> Option<Connection> {
+        let token = token.or_else(|| {
+            let fallback = self.token_variable().map(|(name, value)| (name, value.into()));
+            Token::load(self.token_file().into(), fallback).map_err(|error| m.add(error)).ok()
+        });
+        let base_url = self.base_url(m);
+        let name = "LINODE_REQUEST_TIMEOUT_SECONDS";
+        let seconds = m.check(name, self.get(name).map_or(Ok(15), |text| values::number(text, 1..=3600)));
+        let roots = match (self.get("LINODE_CA"), self.get("SSL_CERT_DIR")) {
+            (Some(file), _) => Some(m.check("LINODE_CA", roots_in_file(file))?),
+            (None, Some(directories)) => Some(system_roots_and(directories)),
+            (None, None) => None,
+        };
+        Some(Connection { base_url: base_url?, token: token?, timeout: Duration::from_secs(seconds?.into()), roots })
+    }
+
+    pub fn token_file(&self) -> &Path {
+        Path::new(self.get("LINODE_API_TOKEN_FILE").unwrap_or(DEFAULT_TOKEN_FILE))
+    }
+
+    /// The name and value of the variable that holds the token.
+    pub fn token_variable(&self) -> Option<(&'static str, &str)> {
+        ["LINODE_API_TOKEN", "LINODE_TOKEN"].into_iter().find_map(|name| Some((name, self.get(name)?)))
+    }
+
+    fn base_url(&self, m: &mut Mistakes) -> Option<String> {
+        let version = m.check("LINODE_API_VERSION", version(self.get("LINODE_API_VERSION").unwrap_or("v4")));
+        let url = self.get("LINODE_URL").unwrap_or("https://api.linode.com");
+        m.check("LINODE_URL", base_url(url, &version.unwrap_or_default()))
+    }
 }
 
 fn version(text: &str) -> Result<String, String> {
@@ -53,10 +80,21 @@ fn base_url(text: &str, default_version: &str) -> Result<String, String> {
     Ok(format!("{}/{}", url.origin().ascii_serialization(), in_path.as_deref().unwrap_or(default_version)))
 }
 
-fn roots(path: &str) -> Result<Vec<Certificate>, String> {
+fn roots_in_file(path: &str) -> Result<Vec<Certificate>, String> {
     let pem = std::fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
     (Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty()))
         .ok_or_else(|| format!("{path:?} holds no PEM certificate"))
+}
+
+/// Go adds `SSL_CERT_DIR` to the system's bundle, where rustls would load that directory alone. Cluster API points it
+/// at one that is empty but for a private CA. As in Go, whatever is no certificate is passed over.
+fn system_roots_and(directories: &str) -> Vec<Certificate> {
+    let mut found = load_certs_from_paths(openssl_probe::probe().cert_file.as_deref(), None).certs;
+    for directory in std::env::split_paths(directories) {
+        found.extend(load_certs_from_paths(None, Some(&directory)).certs);
+    }
+    found.retain(|der| rustls::RootCertStore::empty().add(der.clone()).is_ok());
+    found.iter().filter_map(|der| Certificate::from_der(der).ok()).collect()
 }
 
 #[cfg(test)]

@@ -1,8 +1,12 @@
 //! The controller's flags. They arrive as text, because clap would stop at the first bad value.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
-use super::{Controllers, Mistakes, Rules, Settings, environment, linode_connection, values};
+use clap::{Args, FromArgMatches};
+
+use super::{
+    Controllers, Environment, Mistakes, Rules, Settings, controllers::ControllerFlags, inert::InertFlags, values,
+};
 use crate::{
     decision::{Policy, policy::Selector},
     kubernetes::{Access, LeaseSettings},
@@ -23,11 +27,15 @@ pub struct Flags {
     master: Option<String>,
 
     #[command(flatten)]
+    controllers: ControllerFlags,
+    #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
     process: ProcessFlags,
     #[command(flatten)]
     election: ElectionFlags,
+    #[command(flatten)]
+    inert: InertFlags,
 }
 
 #[derive(Debug, clap::Args)]
@@ -50,7 +58,7 @@ struct PolicyFlags {
     #[arg(default_value = "false", default_missing_value = "true")]
     keep_secondary_addresses: String,
     /// The cluster's VPCs: their addresses come first, and only their instances match by name
-    #[arg(long, value_name = "LABELS")]
+    #[arg(long, value_name = "LABELS", alias = "vpc-name")]
     vpc_names: Vec<String>,
     /// The same, by ID
     #[arg(long, value_name = "IDS")]
@@ -69,9 +77,6 @@ struct PolicyFlags {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Controller")]
 struct ProcessFlags {
-    /// What to run: *, cloud-node, cloud-node-lifecycle, service-addresses; -NAME turns one off
-    #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
-    controllers: Vec<String>,
     /// Time between the two 404s that must come before a Node is deleted
     #[arg(long, value_name = "DURATION", default_value = "30s", allow_hyphen_values = true)]
     node_deletion_grace: String,
@@ -93,10 +98,12 @@ struct ProcessFlags {
     /// Must be linode
     #[arg(long, value_name = "NAME", default_value = "linode")]
     cloud_provider: String,
-    #[arg(long, hide = true)]
+    /// Stand in for the Go CCM: * includes service, and this port answers TCP probes
+    #[arg(long, value_name = "PORT")]
     secure_port: Option<String>,
-    #[arg(long, hide = true)]
-    webhook_secure_port: Option<String>,
+    /// The address of that port
+    #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
+    bind_address: String,
 }
 
 #[derive(Debug, clap::Args)]
@@ -115,9 +122,9 @@ struct ElectionFlags {
     /// Time between attempts to take or renew the Lease
     #[arg(long = "leader-elect-retry-period", value_name = "DURATION", default_value = "2s")]
     retry_period: String,
-    /// Name of the Lease
-    #[arg(long = "leader-elect-resource-name", value_name = "NAME", default_value = "linode-node-ccm")]
-    lease_name: String,
+    /// Name of the Lease [default: linode-node-ccm; with service, routes or pod CIDRs, cloud-controller-manager]
+    #[arg(long = "leader-elect-resource-name", value_name = "NAME")]
+    lease_name: Option<String>,
     /// Namespace of the Lease
     #[arg(long = "leader-elect-resource-namespace", value_name = "NAME", default_value = "kube-system")]
     lease_namespace: String,
@@ -127,23 +134,41 @@ struct ElectionFlags {
 }
 
 impl Flags {
+    /// Reads a list of arguments, such as a container's, that does not start with the program's name.
+    pub fn from_arguments(arguments: &[impl AsRef<str>]) -> Result<Self, Mistakes> {
+        let command = clap::Command::new("").no_binary_name(true).args_override_self(true).disable_help_flag(true);
+        let matches = Self::augment_args(command).try_get_matches_from(arguments.iter().map(AsRef::as_ref));
+        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
+            // What follows the first line is advice on this program's own command line.
+            let message = error.to_string();
+            Mistakes(vec![message.lines().next().unwrap_or_default().trim_start_matches("error: ").into()])
+        })
+    }
+
+    /// The settings and the way to Linode, under this process's environment.
     pub fn resolve(&self) -> Result<(Settings, Connection), Mistakes> {
+        let environment = Environment::of_process();
         let mut mistakes = Mistakes::default();
-        let (settings, connection) = (self.settings(&mut mistakes), linode_connection(None, &mut mistakes));
+        let settings = self.parse(&environment, &mut mistakes);
+        let connection = environment.connection(None, &mut mistakes);
         mistakes.or(settings.zip(connection))
     }
 
-    pub fn without_connection(&self) -> Result<Settings, Mistakes> {
+    /// The settings alone, which need no token and read no file.
+    pub fn settings(&self, environment: &Environment) -> Result<Settings, Mistakes> {
         let mut mistakes = Mistakes::default();
-        let settings = self.settings(&mut mistakes);
+        let settings = self.parse(environment, &mut mistakes);
         mistakes.or(settings)
     }
 
-    fn settings(&self, m: &mut Mistakes) -> Option<Settings> {
+    fn parse(&self, environment: &Environment, m: &mut Mistakes) -> Option<Settings> {
         let process = &self.process;
+        let mut notes = self.inert.notes(environment);
+        let controllers = self.controllers.parse(given(&process.secure_port).is_some(), &mut notes, m);
         let master = m.check("--master", given(&self.master).map(values::server_url).transpose());
-        let (policy, lease) = (self.policy.parse(m), self.election.parse(m));
-        let controllers = Controllers::parse(&process.controllers, m);
+        let policy = self.policy.parse(environment, m);
+        let lease = self.election.parse(controllers, m);
+        let probe_address = process.probe_address(m);
         let deletion_grace = m.check("--node-deletion-grace", values::duration(&process.node_deletion_grace));
         let refresh =
             m.check("--node-status-update-frequency", values::interval(&process.node_status_update_frequency));
@@ -155,8 +180,6 @@ impl Flags {
             values::lookup("format", &[("text", false), ("json", true)], &process.logging_format),
         );
         m.check("--cloud-provider", values::lookup("provider", &[("linode", ())], &process.cloud_provider));
-        let ignored =
-            [("--secure-port", &process.secure_port), ("--webhook-secure-port", &process.webhook_secure_port)];
         Some(Settings {
             access: Access {
                 kubeconfig: given(&self.kubeconfig).map(PathBuf::from),
@@ -168,13 +191,23 @@ impl Flags {
             logging: Logging { json: json?, verbosity: verbosity?.try_into().ok()? },
             http_address: http_address?,
             concurrent_writes: writes?.try_into().ok()?,
-            ignored_flags: ignored.into_iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name).collect(),
+            probe_address,
+            notes,
         })
     }
 }
 
+impl ProcessFlags {
+    /// As in Go, port 0 means no listener.
+    fn probe_address(&self, m: &mut Mistakes) -> Option<SocketAddr> {
+        let ip = m.check("--bind-address", values::ip_address(&self.bind_address));
+        let port = m.check("--secure-port", values::number(given(&self.secure_port)?, 0..=65535))?;
+        Some(SocketAddr::new(ip?, port.try_into().ok()?)).filter(|address| address.port() != 0)
+    }
+}
+
 impl PolicyFlags {
-    fn parse(&self, m: &mut Mistakes) -> Policy {
+    fn parse(&self, environment: &Environment, m: &mut Mistakes) -> Policy {
         let mut selectors = |kind: &str, names: &[String], ids: &[String]| {
             let id = |text: &str| text.parse().map(Selector::Id).map_err(|_| format!("{text:?} is not a numeric ID"));
             let names = values::entries(names).map(|name| Selector::Name(name.into()));
@@ -185,11 +218,11 @@ impl PolicyFlags {
         if [&self.vpc_names, &self.vpc_ids].iter().all(|list| values::entries(list).next().is_some()) {
             m.add("--vpc-names and --vpc-ids: give only one of the two");
         }
-        let external = environment::variable("LINODE_EXTERNAL_SUBNET");
+        let external = environment.get("LINODE_EXTERNAL_SUBNET");
         Policy {
             trusted: m.list("--trusted-node-cidrs", &self.trusted_node_cidrs, values::cidr),
             excluded: m.list("--exclude-cidrs", &self.exclude_cidrs, values::cidr),
-            external_subnet: external.and_then(|text| m.check("LINODE_EXTERNAL_SUBNET", values::cidr(&text))),
+            external_subnet: external.and_then(|text| m.check("LINODE_EXTERNAL_SUBNET", values::cidr(text))),
             preferences: m.list("--prefer-networks", &self.prefer_networks, values::preference),
             leading_family: m.list("--ip-families", &self.ip_families, values::family).first().copied(),
             keep_secondary: m.check("--keep-secondary-addresses", values::boolean(&self.keep_secondary_addresses))
@@ -203,12 +236,16 @@ impl PolicyFlags {
 
 impl ElectionFlags {
     /// The outer `None` is a mistake; the inner one turns election off.
-    fn parse(&self, m: &mut Mistakes) -> Option<Option<LeaseSettings>> {
+    fn parse(&self, controllers: Controllers, m: &mut Mistakes) -> Option<Option<LeaseSettings>> {
+        // Under the Go CCM's own Lease, the two programs cannot write to Linode at once.
+        let default_name =
+            if controllers.replace_the_go_ccm() { "cloud-controller-manager" } else { "linode-node-ccm" };
+        let name = given(&self.lease_name).unwrap_or(default_name);
         let elect = m.check("--leader-elect", values::boolean(&self.elect));
         let duration = m.check("--leader-elect-lease-duration", values::interval(&self.lease_duration));
         let renew_deadline = m.check("--leader-elect-renew-deadline", values::interval(&self.renew_deadline));
         let retry_period = m.check("--leader-elect-retry-period", values::interval(&self.retry_period));
-        let name = m.check("--leader-elect-resource-name", values::object_name(&self.lease_name));
+        let name = m.check("--leader-elect-resource-name", values::object_name(name));
         let namespace = m.check("--leader-elect-resource-namespace", values::object_name(&self.lease_namespace));
         m.check("--leader-elect-resource-lock", values::lookup("lock", &[("leases", ())], &self.lock));
         let (duration, renew_deadline, retry_period) = (duration?, renew_deadline?, retry_period?);

@@ -74,6 +74,10 @@ pub(super) fn preference(text: &str) -> Result<Preference, String> {
     }
 }
 
+pub(super) fn ip_address(text: &str) -> Result<IpAddr, String> {
+    text.trim().parse().map_err(|_| format!("{text:?} is not an IP address"))
+}
+
 pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let on = |ip: Ipv4Addr, port: &str| port.parse().map(|port| SocketAddr::new(IpAddr::V4(ip), port)).ok();
     match text.trim().rsplit_once(':') {

@@ -21,7 +21,10 @@ async fn an_invalid_flag_is_reported_by_name() -> Result<()> {
     let world = World::new().await?;
     for flag in [
         "--cloud-provider=aws",
-        "--controllers=service",
+        "--controllers=services",
+        "--controllers=route",
+        "--secure-port=65536",
+        "--bind-address=eth0",
         "--controllers=*,-cloud-nod",
         "--concurrent-node-syncs=0",
         "--exclude-cidrs=10.0.0.0/33",
@@ -100,7 +103,7 @@ async fn the_go_ccms_flags_are_accepted_in_gos_forms() -> Result<()> {
         "--concurrent-node-syncs",
         "4",
         "--v=3",
-        "--secure-port=10253",
+        "--secure-port=0",
         "--webhook-secure-port=0",
     ];
     let scenario = Scenario::start(Instance::new(1), new_node(), &flags).await?;

@@ -12,7 +12,7 @@ use crate::{
     decision::{self, Machine, Network, NoOthers, Policy},
     linode::{self, Client, Lane, Token, Turn},
     model::{Instance, InstanceId, Interfaces, Node},
-    settings::{Mistakes, linode_connection, values},
+    settings::{Environment, Mistakes, values},
 };
 
 /// Whether a VLAN or VPC instance has a public interface costs a request each. For more than this many, their public
@@ -47,7 +47,8 @@ pub(super) async fn addresses(query: &Query) -> Result<Vec<IpAddr>, Error> {
     let region = region.map(|region| values::object_name(&region.to_lowercase())).transpose();
     let region = region.map_err(|_| Error::Query("region must be a region's ID, such as us-ord".into()))?;
     let mut mistakes = Mistakes::default();
-    let connection = linode_connection(token.map(|token| Token::fixed(token, "api_token")).transpose()?, &mut mistakes);
+    let token = token.map(|token| Token::fixed(token, "api_token")).transpose()?;
+    let connection = Environment::of_process().connection(token, &mut mistakes);
     let finder = Finder { client: Client::new(mistakes.or(connection)?)?, kind, vlan };
     let (instances, members) = futures::try_join!(finder.instances(region.as_deref(), tag), finder.members())?;
     let may_be_member = |instance: &&Instance| members.as_ref().is_none_or(|members| members.contains(&instance.id));
