@@ -78,6 +78,8 @@ impl<'a> Controller<'a> {
 
     async fn run(mut self, stop: &CancellationToken) {
         let mut nodes = kubernetes::follow(Api::<NodeObject>::all(self.context.kube.clone())).ready_chunks(256);
+        let recorder = self.reports.recorder.clone();
+        let mut recording = std::pin::pin!(recorder.run());
         let mut stopped = std::pin::pin!(stop.cancelled());
         loop {
             self.context.health.beat();
@@ -86,7 +88,7 @@ impl<'a> Controller<'a> {
                 Some(events) = nodes.next() => self.observe_all(events),
                 () = self.planner.wait() => {}
                 done = self.writes.next() => self.finish(done),
-                () = self.reports.deliver() => {}
+                () = &mut recording => {}
                 () = self.services.wait() => {}
             }
             self.step();
@@ -104,7 +106,6 @@ impl<'a> Controller<'a> {
         let now = Instant::now();
         self.writes.release_rested(&mut self.planner.cluster, now);
         self.reverts.wake_rested(&mut self.planner.cluster, now);
-        self.reports.refresh_if_due(&mut self.planner.cluster, now);
         self.planner.step(|entry, mut verdict| {
             self.reverts.restrain(&entry.node, &mut verdict, now);
             self.reports.report(&entry.node, &verdict);

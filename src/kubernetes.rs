@@ -1,6 +1,7 @@
 //! Everything that talks to the Kubernetes API. Objects are converted to [`crate::model`] here, at the edge.
 
 mod access;
+mod connection;
 mod events;
 mod lease;
 #[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
@@ -12,13 +13,15 @@ mod watch;
 use std::time::Duration;
 
 pub use access::{Access, AccessError};
-pub use events::{Notice, publish};
+#[allow(unused_imports)]
+pub use events::{Notice, Problems, Recorder, Subject};
 pub use lease::{Elector, LeaseSettings};
 #[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
 pub use mirror::{Changed, Key, Mirror};
 pub use node::NodeObject;
 pub use node_writer::{Action, Write, Written};
-pub use watch::{follow, list_all};
+#[allow(unused_imports)]
+pub use watch::{Outage, Watch, follow, list_all};
 
 use crate::causes;
 
@@ -32,6 +35,8 @@ pub enum Error {
     Status(Box<kube::core::Status>),
     #[error("cannot reach the Kubernetes API: {0}")]
     Transport(String),
+    #[error("cannot read the Kubernetes API's reply: {0}")]
+    Unreadable(serde_json::Error),
     #[error("the Kubernetes API gave no answer within {0:?}")]
     Timeout(Duration),
 }
@@ -40,6 +45,7 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Status(status),
+            kube::Error::SerdeError(error) => Self::Unreadable(error),
             other => Self::Transport(causes(&other)),
         }
     }

@@ -1,26 +1,24 @@
 //! Finds the cluster as kubectl does, or else as a pod does.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::IpAddr, path::PathBuf};
 
-use hyper_timeout::TimeoutConnector;
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
+use http::{HeaderValue, Uri, header::USER_AGENT};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use kube::{
     Client, Config,
-    client::{Body, ConfigExt, retry::RetryPolicy},
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
-use tower::{BoxError, ServiceBuilder, retry::RetryLayer};
 
+use super::connection::{self, Purpose};
 use crate::causes;
+
+const AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
-    pub server: Option<http::Uri>,
+    pub server: Option<Uri>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,62 +33,73 @@ pub enum AccessError {
 
 impl Access {
     pub async fn client(&self) -> Result<Client, AccessError> {
-        build(self.config().await?)
+        self.connect(Purpose::General).await
     }
 
     /// For calls that must end on time rather than succeed.
     pub async fn client_without_retries(&self) -> Result<Client, AccessError> {
-        let mut config = self.config().await?;
-        config.default_retry = false;
-        build(config)
+        self.connect(Purpose::Punctual).await
     }
 
-    async fn config(&self) -> Result<Config, AccessError> {
+    async fn connect(&self, purpose: Purpose) -> Result<Client, AccessError> {
+        let (mut config, proxy) = self.locate().await?;
+        config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
+        if let Some(proxy) = proxy.as_ref().filter(|_| purpose == Purpose::General) {
+            tracing::info!(proxy = %proxy.uri(), server = %config.cluster_url, "using a proxy for the Kubernetes API");
+        }
+        connection::client(&config, proxy.as_ref(), purpose).map_err(|error| AccessError::Client(causes(&*error)))
+    }
+
+    async fn locate(&self) -> Result<(Config, Option<Intercept>), AccessError> {
         let named_in_environment = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-        let mut config = if self.kubeconfig.is_some() || self.context.is_some() || named_in_environment {
-            let unusable = |error| AccessError::Kubeconfig(causes(&error));
-            let file =
-                self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(unusable)?;
-            let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-            Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?
-        } else {
-            match (Config::infer().await, &self.server) {
-                (Ok(config), _) => config,
-                (Err(_), Some(server)) => Config::new(server.clone()),
-                (Err(error), None) => return Err(AccessError::NotFound(causes(&error))),
+        let is_named = self.kubeconfig.is_some() || self.context.is_some() || named_in_environment;
+        let unusable = match self.read_kubeconfig().await {
+            Ok(config) => {
+                let proxy = proxy_of_kubeconfig(&config)?;
+                return Ok((config, proxy));
             }
+            Err(error) if is_named => return Err(AccessError::Kubeconfig(causes(&error))),
+            Err(error) => causes(&error),
         };
-        config.cluster_url = self.server.clone().unwrap_or(config.cluster_url);
-        config.connect_timeout = Some(Duration::from_secs(10));
-        // Ends a listing that hangs inside kube's watcher, where we can set no deadline.
-        config.read_timeout = Some(Duration::from_secs(u64::from(super::watch::WATCH_SECONDS) + 30));
-        let agent = http::HeaderValue::from_static(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")));
-        config.headers.push((http::header::USER_AGENT, agent));
-        Ok(config)
+        let config = match (Config::incluster(), self.server.clone()) {
+            (Ok(config), None) => config,
+            (Ok(mut config), Some(server)) => {
+                config.cluster_url = server;
+                config
+            }
+            (Err(_), Some(server)) => Config::new(server),
+            (Err(error), None) => return Err(AccessError::NotFound(format!("{unusable}; {}", causes(&error)))),
+        };
+        let proxy = proxy_of_environment(&config.cluster_url);
+        Ok((config, proxy))
+    }
+
+    async fn read_kubeconfig(&self) -> Result<Config, KubeconfigError> {
+        let mut file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        // Before loading, so that NO_PROXY is matched against the server that we will call.
+        if let Some(server) = &self.server {
+            for cluster in file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+                cluster.server = Some(server.to_string());
+            }
+        }
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Config::from_custom_kubeconfig(file, &options).await
     }
 }
 
-fn build(config: Config) -> Result<Client, AccessError> {
-    let client = if config.proxy_url.is_some() { Client::try_from(config) } else { build_without_delay(config) };
-    client.map_err(|error| AccessError::Client(causes(&error)))
+/// kube has already chosen between `proxy-url`, `HTTPS_PROXY` and `NO_PROXY`.
+fn proxy_of_kubeconfig(config: &Config) -> Result<Option<Intercept>, AccessError> {
+    let Some(url) = &config.proxy_url else { return Ok(None) };
+    // The URL may hold a password, so it is not quoted.
+    let unusable = |_| AccessError::Client("proxy-url or HTTPS_PROXY must be an http, https or socks5 URL".into());
+    Ok(Matcher::builder().all(url.to_string()).build_strict().map_err(unusable)?.intercept(&config.cluster_url))
 }
 
-/// kube's own stack, but with `TCP_NODELAY`. Without it the first request on each connection waits 40 ms for the
-/// server to acknowledge the end of the TLS handshake, and a Node that joins a quiet cluster always needs a new one.
-fn build_without_delay(config: Config) -> kube::Result<Client> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
-    connector.set_connect_timeout(config.connect_timeout);
-    connector.set_read_timeout(config.read_timeout);
-    let http = legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(connector);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.default_retry.then(|| RetryLayer::new(RetryPolicy::server_retry())))
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, config.default_namespace))
+/// As in Go, loopback is never proxied: it is where k3s and Talos offer the API to a pod on the host network.
+fn proxy_of_environment(server: &Uri) -> Option<Intercept> {
+    let host = server.host()?.trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+        return None;
+    }
+    Matcher::from_env().intercept(server)
 }

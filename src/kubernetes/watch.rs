@@ -1,46 +1,204 @@
 //! Lists and watches, in pages small enough to keep memory low.
+//!
+//! kube's own watcher retries an unusable version for ever after an HTTP error, sets no deadline on a list, and hides
+//! a watch that times out. So the loop is ours, and only its events are kube's.
+
+mod outage;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt::Debug, time::Duration};
 
 use futures::{StreamExt, stream::LocalBoxStream};
 use kube::{
-    Api, Client, Resource,
-    api::ListParams,
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, WatchEvent, WatchParams},
     core::{ListMeta, Request},
-    runtime::watcher::{self, Event, watcher},
+    runtime::watcher::Event,
 };
 use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Error, call};
-use crate::causes;
+pub use self::outage::Outage;
+use super::{Error, call, call_within};
+use crate::backoff;
 
-pub(super) const WATCH_SECONDS: u32 = 60;
+/// The server ends each watch after this, which shows that it still works. The next resumes at the same version.
+const WATCH_SECONDS: u32 = 10;
+const SILENT_AFTER: Duration = Duration::from_secs(14);
 /// A page of real Nodes is then about 1 MB, and kube holds three copies of it at its peak.
 const PAGE_SIZE: u32 = 125;
-/// kube's own backoff grows to 30 s, which Nodes would wait after every API server restart.
-const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+/// Short, because Nodes wait this long after every restart of the API server.
+const PAUSE: Duration = Duration::from_secs(1);
+/// Between lists, while every watch fails.
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-/// Never ends. An error is logged once, however often it repeats.
+/// Every object of a kind, and then every change. See [`Watch::follow`].
 pub fn follow<K>(api: Api<K>) -> LocalBoxStream<'static, Event<K>>
 where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + 'static,
 {
-    let events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS)).boxed();
-    let next = async |(mut events, mut logged): (futures::stream::BoxStream<'static, _>, String)| loop {
-        match events.next().await? {
-            Ok(Event::Init) => return Some((Event::Init, (events, logged))),
-            Ok(event) => return Some((event, (events, String::new()))),
-            Err(error) => {
-                let error = causes(&error as &watcher::Error);
-                if error != logged {
-                    tracing::warn!(%error, "cannot watch {}; retrying", K::plural(&()));
-                    logged = error;
-                }
-                tokio::time::sleep(RECONNECT_AFTER).await;
+    Watch::default().follow(api)
+}
+
+#[derive(Default)]
+pub struct Watch {
+    /// A field selector.
+    pub fields: Option<&'static str>,
+    /// Keep a clone to learn for how long the watch has been failing.
+    pub outage: Outage,
+}
+
+impl Watch {
+    /// Never ends, whatever fails. `Init` starts a new list, also in the middle of one.
+    pub fn follow<K>(self, api: Api<K>) -> LocalBoxStream<'static, Event<K>>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + 'static,
+    {
+        let follower = Follower { api, watch: self, state: State::Unlisted, unwatched_lists: 0, logged: None };
+        let next = async |mut follower: Follower<K>| Some((follower.next().await, follower));
+        futures::stream::unfold(follower, next).boxed_local()
+    }
+}
+
+enum State<K> {
+    Unlisted,
+    /// About to ask for the first page, or for the one that this token names.
+    Listing(Option<String>),
+    Page {
+        objects: std::vec::IntoIter<K>,
+        metadata: ListMeta,
+    },
+    Resuming {
+        version: String,
+    },
+    Watching {
+        version: String,
+        changes: LocalBoxStream<'static, kube::Result<WatchEvent<K>>>,
+        opened: Instant,
+    },
+}
+
+struct Follower<K> {
+    api: Api<K>,
+    watch: Watch,
+    state: State<K>,
+    /// Lists completed since a watch last worked.
+    unwatched_lists: u32,
+    logged: Option<String>,
+}
+
+impl<K> Follower<K>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + 'static,
+{
+    async fn next(&mut self) -> Event<K> {
+        loop {
+            match self.step().await {
+                Ok(Some(event)) => return event,
+                Ok(None) => {}
+                Err(error) => self.recover(&error).await,
             }
         }
+    }
+
+    async fn step(&mut self) -> Result<Option<Event<K>>, Error> {
+        let field_selector = || self.watch.fields.map(String::from);
+        match &mut self.state {
+            State::Unlisted => {
+                self.state = State::Listing(None);
+                Ok(Some(Event::Init))
+            }
+            State::Listing(token) => {
+                let params =
+                    ListParams { field_selector: field_selector(), continue_token: token.take(), ..Default::default() };
+                let page = call(self.api.list(&params.limit(PAGE_SIZE))).await?;
+                self.state = State::Page { objects: page.items.into_iter(), metadata: page.metadata };
+                Ok(None)
+            }
+            State::Page { objects, metadata } => {
+                if let Some(object) = objects.next() {
+                    return Ok(Some(Event::InitApply(object)));
+                }
+                if let Some(token) = metadata.continue_.take().filter(|token| !token.is_empty()) {
+                    self.state = State::Listing(Some(token));
+                    return Ok(None);
+                }
+                self.state = State::Resuming { version: metadata.resource_version.take().unwrap_or_default() };
+                // Lists that follow one another do not make up for a watch.
+                if self.unwatched_lists == 0 {
+                    self.watch.outage.end();
+                }
+                self.unwatched_lists += 1;
+                Ok(Some(Event::InitDone))
+            }
+            State::Resuming { version } => {
+                let params = WatchParams { field_selector: field_selector(), ..Default::default() };
+                let params = params.timeout(WATCH_SECONDS);
+                let changes = call_within(SILENT_AFTER, self.api.watch(&params, version)).await?.boxed_local();
+                self.state = State::Watching { version: std::mem::take(version), changes, opened: Instant::now() };
+                Ok(None)
+            }
+            State::Watching { version, changes, opened } => {
+                let change = timeout(SILENT_AFTER, changes.next()).await.map_err(|_| Error::Timeout(SILENT_AFTER))?;
+                let event = match change.transpose()? {
+                    Some(change) => advance(version, change)?,
+                    None if opened.elapsed() < PAUSE => return Err(Error::Transport("the watch ended at once".into())),
+                    None => {
+                        self.state = State::Resuming { version: std::mem::take(version) };
+                        None
+                    }
+                };
+                self.confirm();
+                Ok(event)
+            }
+        }
+    }
+
+    fn confirm(&mut self) {
+        self.watch.outage.end();
+        self.unwatched_lists = 0;
+        if self.logged.take().is_some() {
+            tracing::info!("watching {} again", K::plural(&()));
+        }
+    }
+
+    /// Only a fault of the connection, or throttling, leaves the version beyond doubt.
+    async fn recover(&mut self, error: &Error) {
+        self.watch.outage.begin(if let Error::Timeout(waited) = error { *waited } else { Duration::ZERO });
+        let text = error.to_string();
+        if self.logged.as_ref() != Some(&text) {
+            tracing::warn!(%error, "cannot watch {}; retrying", K::plural(&()));
+            self.logged = Some(text);
+        }
+        let can_resume = matches!(error, Error::Transport(_) | Error::Timeout(_)) || error.code() == Some(429);
+        match &mut self.state {
+            State::Resuming { version } | State::Watching { version, .. } if can_resume => {
+                self.state = State::Resuming { version: std::mem::take(version) };
+                sleep(PAUSE).await;
+            }
+            _ => {
+                self.state = State::Unlisted;
+                sleep(backoff::delay(PAUSE, LONGEST_PAUSE, self.unwatched_lists.saturating_sub(1))).await;
+            }
+        }
+    }
+}
+
+/// Moves `version` past the change. Bookmarks keep it recent while nothing changes.
+fn advance<K: Resource>(version: &mut String, change: WatchEvent<K>) -> Result<Option<Event<K>>, Error> {
+    let (reached, event) = match change {
+        WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+            (object.resource_version(), Some(Event::Apply(object)))
+        }
+        WatchEvent::Deleted(object) => (object.resource_version(), Some(Event::Delete(object))),
+        WatchEvent::Bookmark(bookmark) => (Some(bookmark.metadata.resource_version), None),
+        WatchEvent::Error(status) => return Err(Error::Status(status.boxed())),
     };
-    futures::stream::unfold((events, String::new()), next).boxed_local()
+    if let Some(reached) = reached {
+        *version = reached;
+    }
+    Ok(event)
 }
 
 /// `T` may be any part of the objects at `path`.
@@ -59,7 +217,9 @@ pub async fn list_all<T: DeserializeOwned>(
     loop {
         let request = Request::new(path).list(&params).map_err(kube::Error::BuildRequest)?;
         let page: Page<T> = call(client.request(request)).await?;
-        page.items.into_iter().for_each(&mut on_item);
+        for item in page.items {
+            on_item(item);
+        }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(());
