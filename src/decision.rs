@@ -2,6 +2,8 @@
 
 pub mod addresses;
 pub mod candidate;
+#[allow(dead_code, reason = "no controller uses it yet")]
+pub mod certificates;
 pub mod change;
 pub mod claims;
 pub mod early;

@@ -8,6 +8,9 @@ mod lease;
 mod mirror;
 mod node;
 mod node_writer;
+mod patch;
+#[allow(dead_code, reason = "no controller uses it yet")]
+mod pkcs10;
 mod watch;
 
 use std::time::Duration;
@@ -20,6 +23,7 @@ pub use lease::{Elector, LeaseSettings};
 pub use mirror::{Changed, Key, Mirror};
 pub use node::NodeObject;
 pub use node_writer::{Action, Write, Written};
+pub use patch::patch_version;
 #[allow(unused_imports)]
 pub use watch::{Outage, Watch, follow, list_all};
 

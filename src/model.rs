@@ -5,6 +5,7 @@ pub mod instance;
 mod labels;
 pub mod node;
 pub mod selector;
+pub mod signing_request;
 
 pub use address::{Address, AddressType, Family};
 pub use instance::{Generation, Instance, InstanceId, Interface, Interfaces, Link, Power, Routes, Subnet, Vpc};

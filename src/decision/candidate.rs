@@ -166,5 +166,7 @@ fn assigned(ip: IpAddr, machine: &Machine<'_>) -> Candidate {
 
 fn verified(address: Address, network: Network, primary: bool, left_out: Option<LeftOut>) -> Candidate {
     let left_out = is_unusable(address.ip).then_some(LeftOut::Unusable).or(left_out);
-    Candidate { address, source: Source::Api, network, level: Some(Level::Verified), primary, left_out }
+    // The API lists these, but they are not this machine's.
+    let level = (!matches!(left_out, Some(LeftOut::Unusable | LeftOut::Shared))).then_some(Level::Verified);
+    Candidate { address, source: Source::Api, network, level, primary, left_out }
 }

@@ -255,7 +255,7 @@ fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     clip(format!("{text:?}"))
 }
 

@@ -12,6 +12,7 @@ macro_rules! table {
 }
 
 mod candidates;
+mod certificates;
 mod change;
 mod early;
 mod generate;

@@ -2,25 +2,18 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, header::ACCEPT};
 use k8s_openapi::api::core::v1::Node as NodeResource;
 use kube::{
     Api, Client,
-    api::{DeleteParams, Patch, PatchParams, Preconditions},
-    core::Request,
+    api::{DeleteParams, Preconditions},
 };
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Error, NODES_PATH, call};
+use super::{Error, Key, call, patch_version};
 use crate::{
     decision::Change,
     model::{InstanceId, Node, Provider},
 };
-
-/// Spares the server encoding the whole Node in each reply.
-const METADATA_ONLY: HeaderValue =
-    HeaderValue::from_static("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -74,7 +67,8 @@ impl Write {
                 for (subresource, patch) in [(Some("status"), status), (None, object)] {
                     let Some(patch) = patch else { continue };
                     superseded.push(version.clone());
-                    version = call(send_patch(client, &name, subresource, patch, &version)).await?;
+                    version = patch_version::<NodeResource>(client, &Key::new("", &name), subresource, &version, patch)
+                        .await?;
                     // An admission webhook can turn a write into none, and then no event follows.
                     superseded.retain(|old| *old != version);
                 }
@@ -109,33 +103,4 @@ fn patches(node: &Node, change: &Change) -> Requests {
         object.get_or_insert_default()["spec"]["taints"] = json!(taints);
     }
     Requests::Patch { status, object }
-}
-
-/// Returns the new resource version.
-async fn send_patch(
-    client: &Client,
-    name: &str,
-    subresource: Option<&str>,
-    mut patch: Value,
-    version: &str,
-) -> kube::Result<Box<str>> {
-    #[derive(Deserialize)]
-    struct Reply {
-        metadata: Metadata,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata {
-        resource_version: Box<str>,
-    }
-    patch["metadata"]["resourceVersion"] = version.into();
-    let (nodes, params, patch) = (Request::new(NODES_PATH), PatchParams::default(), Patch::Merge(patch));
-    let request = match subresource {
-        Some(subresource) => nodes.patch_subresource(subresource, name, &params, &patch),
-        None => nodes.patch(name, &params, &patch),
-    };
-    let mut request = request.map_err(kube::Error::BuildRequest)?;
-    request.headers_mut().insert(ACCEPT, METADATA_ONLY);
-    let reply: Reply = client.request(request).await?;
-    Ok(reply.metadata.resource_version)
 }

@@ -13,6 +13,7 @@ pub mod controller;
 pub mod linode;
 pub mod metrics;
 pub mod node;
+pub mod pkcs10;
 pub mod pool;
 pub mod process;
 pub mod relay;
