@@ -1,6 +1,7 @@
 //! The rules, as pure functions over [`crate::model`]: no kube, HTTP, clock or environment.
 
 pub mod addresses;
+mod advice;
 pub mod candidate;
 #[allow(dead_code, reason = "no controller uses it yet")]
 pub mod certificates;
@@ -16,11 +17,12 @@ mod order;
 pub mod policy;
 pub mod problem;
 pub mod service;
+mod status;
 #[cfg(test)]
 mod tests;
 
-pub use addresses::{Choice, Machine, Need, NoOthers, Others, choose};
+pub use addresses::{Choice, Machine, Need, NoOthers, Others, Owner, choose};
 pub use candidate::{Candidate, LeftOut, Level, Network, Source};
 pub use change::Change;
-pub use policy::{Policy, Preference};
+pub use policy::{Networks, Policy};
 pub use problem::Problem;

@@ -23,6 +23,7 @@ pub fn number(ip: IpAddr) -> u128 {
 }
 
 /// The address of `net`'s family with that number, wrapping round.
+#[expect(clippy::cast_possible_truncation, reason = "that is the wrapping")]
 pub fn ip_like(net: IpNet, number: u128) -> IpAddr {
     match net {
         IpNet::V4(_) => Ipv4Addr::from_bits(number as u32).into(),

@@ -106,7 +106,7 @@ fn outcome(node: &Node, verdict: &Verdict, power: Option<Power>) -> String {
     match verdict {
         Verdict { delete: Some(id), .. } => return format!("to be deleted: Linode {id} is gone and kubelet is silent"),
         Verdict { refused: true, .. } if node.is_new() => "refused; the Node keeps its taint",
-        Verdict { refused: true, .. } => "refused; the Node keeps its addresses",
+        Verdict { refused: true, .. } => "refused; the Node keeps its InternalIPs",
         Verdict { ignored: true, .. } => "left alone: it has another provider's ID, or no ID, no taint and no match",
         _ if verdict.change.initialize => "to be initialized",
         _ if node.is_new() => "waiting",
@@ -128,18 +128,14 @@ fn rows(choice: &Choice, vpcs: &[Vpc]) -> Vec<Row> {
         ];
         sources.into_iter().flatten().collect::<Vec<String>>().join(", ")
     };
-    let place = |candidate: &Candidate| {
-        let mut same_type = choice.published().filter(|other| other.address.kind == candidate.address.kind);
-        Some(same_type.position(|other| other == candidate)? + 1)
-    };
-    let row = |candidate: &Candidate| Row {
+    let row = |(candidate, place): (&Candidate, _)| Row {
         address: candidate.address,
         source: source(candidate),
         level: candidate.level,
-        place: place(candidate),
+        place,
         left_out: candidate.left_out.as_ref().map(ToString::to_string),
     };
-    choice.candidates.iter().map(row).collect()
+    choice.places().map(row).collect()
 }
 
 impl Explanation<'_> {

@@ -1,8 +1,11 @@
 //! Chooses a Node's addresses, and records why each candidate is in or out.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
-use super::{Candidate, LeftOut, Level, Network, Policy, Problem, Source, candidate, claims::Claims};
+use super::{
+    Candidate, LeftOut, Level, Network, Policy, Problem, Source, advice::Rejection, candidate, claims::Claims,
+    status::Status,
+};
 use crate::model::{Address, AddressType, Instance, InstanceId, Interfaces, Node, Routes, Vpc, address::is_private};
 
 #[derive(Clone, Copy)]
@@ -22,12 +25,32 @@ pub enum Need {
     Peer(InstanceId),
 }
 
+/// Another instance for which the API lists an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub id: InstanceId,
+    pub label: Arc<str>,
+    /// The Node that runs on it.
+    pub node: Option<Arc<str>>,
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Linode {} ({})", self.id, self.label.escape_debug())?;
+        match &self.node {
+            Some(node) => write!(f, ", which is Node {node}"),
+            None => Ok(()),
+        }
+    }
+}
+
 /// What is known of other machines.
 pub trait Others {
     /// A Node on another, running machine whose first InternalIP this is.
     fn holder(&self, ip: IpAddr) -> Result<Option<Arc<str>>, Need>;
-    /// The instance that a public IPv4 address is assigned to.
-    fn owner(&self, ip: IpAddr) -> Result<Option<InstanceId>, Need>;
+    /// Another instance that has this public, Linode private, VLAN or VPC address. The answer can cost a request, so
+    /// it is asked only for a declared public address and for one that is about to be refused.
+    fn owner(&self, ip: IpAddr) -> Result<Option<Owner>, Need>;
 }
 
 /// For a machine that is considered on its own.
@@ -38,7 +61,7 @@ impl Others for NoOthers {
         Ok(None)
     }
 
-    fn owner(&self, _: IpAddr) -> Result<Option<InstanceId>, Need> {
+    fn owner(&self, _: IpAddr) -> Result<Option<Owner>, Need> {
         Ok(None)
     }
 }
@@ -46,9 +69,9 @@ impl Others for NoOthers {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Choice {
     pub claims: Claims,
-    /// In order of rank, with those left out among them.
+    /// In order of rank, with those left out among them. A public address can appear once for each type.
     pub candidates: Vec<Candidate>,
-    /// When set, none of the candidates may be written.
+    /// When set, only [`super::Change::refuse`] may use the candidates.
     pub refusal: Option<Problem>,
     /// Worth a Warning, but the candidates stand.
     pub warning: Option<Problem>,
@@ -67,22 +90,47 @@ impl Choice {
         self.published().find(|candidate| candidate.is_internal())
     }
 
+    /// Each candidate, with its place from 1 among the published addresses of its type.
+    pub fn places(&self) -> impl Iterator<Item = (&Candidate, Option<usize>)> {
+        let (mut internal, mut external) = (1.., 1..);
+        self.candidates.iter().map(move |candidate| {
+            let counter = if candidate.is_internal() { &mut internal } else { &mut external };
+            (candidate, if candidate.is_published() { counter.next() } else { None })
+        })
+    }
+
     /// The entries of the Node's status that this choice would remove.
     pub fn removed_from<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Address> {
-        node.addresses.iter().filter(|address| self.published().all(|candidate| candidate.ip() != address.ip))
+        let published: BTreeSet<_> = self.published().map(Candidate::ip).collect();
+        node.addresses.iter().filter(move |address| !published.contains(&address.ip))
     }
 }
 
 pub fn choose(node: &Node, machine: Machine<'_>, others: &dyn Others, policy: &Policy) -> Result<Choice, Need> {
-    match Claims::read(node, machine.interfaces.has_vlan()) {
-        Ok(claims) => Case { node, machine, others, policy, claims: &claims }.choose(),
-        Err(problem) => Ok(Choice { refusal: Some(problem), ..Choice::default() }),
+    let status = Status::of(node);
+    let decide = |claims: &Claims| Case { node, status: &status, machine, others, policy, claims }.choose();
+    let claims = Claims::read(node);
+    let Some(with_private_ip) = claims.with_private_ip(node, &machine) else { return decide(&claims) };
+    let declared = decide(&with_private_ip)?;
+    if node.is_new() || with_private_ip.unreadable.is_some() {
+        return Ok(declared);
     }
+
+    // `private-ip` may have been set for NodeBalancers alone, so it must not disturb a Node that works.
+    let present = status.established(AddressType::Internal);
+    let first = |choice: &Choice| match choice.refusal {
+        Some(_) => present,
+        None => choice.first_internal().map(Candidate::ip),
+    };
+    let undeclared = decide(&claims)?;
+    let moves = first(&declared) != present && first(&declared) != first(&undeclared);
+    Ok(if moves || declared.refusal.is_some() { undeclared } else { declared })
 }
 
 /// The inputs of one decision.
 pub(super) struct Case<'a> {
     pub node: &'a Node,
+    pub status: &'a Status,
     pub machine: Machine<'a>,
     pub others: &'a dyn Others,
     pub policy: &'a Policy,
@@ -96,31 +144,34 @@ impl Case<'_> {
 
     fn choose(&self) -> Result<Choice, Need> {
         let mut candidates = self.gather()?;
-        let mut node_ips = Vec::new();
-        for candidate in candidates.iter_mut().filter(|c| self.claims.node_ips.contains(&c.ip())) {
-            self.apply_external_subnet(candidate, &[]);
-            node_ips.push(candidate.address);
-        }
+        self.apply_external_subnet(&mut candidates);
         for candidate in &mut candidates {
-            self.apply_external_subnet(candidate, &node_ips);
-            if self.policy.excludes(candidate.ip()) {
+            if self.policy.excludes(candidate, self.machine.vpcs) {
                 candidate.left_out = Some(LeftOut::Excluded);
             } else if self.is_displaced_by_declaration(candidate) {
                 candidate.leave_out(LeftOut::DisplacedByDeclaration);
             }
         }
         self.stay_on_public_addresses(&mut candidates);
+        candidates.extend(self.internal_copies(&candidates));
         self.sort(&mut candidates);
+        let node_ips = self.typed_node_ips(&candidates);
         for candidate in candidates.iter_mut().filter(|c| self.is_displaced_by_node_ip(c.address, &node_ips)) {
             candidate.leave_out(LeftOut::DisplacedByNodeIp);
         }
-        let refusal = match self.failed_claim(&candidates) {
-            Some(problem) => Some(problem),
-            None => self.yield_to_holders(&mut candidates)?,
+        let contested = self.yield_to_holders(&mut candidates)?;
+
+        let refusal = if let Some(field) = self.claims.unreadable {
+            Some(Problem::unreadable(self.node, field))
+        } else if let Some(failed) = candidates.iter().position(|candidate| self.is_failed_claim(candidate)) {
+            Some(self.reject(failed, &mut candidates)?)
+        } else if contested.is_some() {
+            contested
+        } else if !candidates.iter().any(Candidate::is_published) {
+            Some(Problem::no_address(self.node, &self.machine, &candidates))
+        } else {
+            None
         };
-        let nothing_left = || !candidates.iter().any(Candidate::is_published);
-        let refusal =
-            refusal.or_else(|| nothing_left().then(|| Problem::no_address(self.node, &self.machine, &candidates)));
         let warning = self.shared_first_address(&candidates)?;
         Ok(Choice { claims: self.claims.clone(), candidates, refusal, warning })
     }
@@ -134,7 +185,7 @@ impl Case<'_> {
                     candidate.left_out = None;
                 }
                 // An unbooted row volunteers nothing, but vouches for what the Node reports.
-                Some(LeftOut::Inactive) if self.node.position(ip).is_some() => {
+                Some(LeftOut::Inactive) if self.status.has_ip(ip) => {
                     candidate.left_out = self.is_replaced(ip)?.then_some(LeftOut::Stale);
                 }
                 _ => {}
@@ -144,25 +195,54 @@ impl Case<'_> {
         let reported = (self.claims.declared.iter().map(|ip| (*ip, Source::Annotation)))
             .chain(self.claims.node_ips.iter().map(|ip| (*ip, Source::NodeIp)))
             .chain(in_status.map(|address| (address.ip, Source::Status)));
+        let mut seen: BTreeSet<_> = candidates.iter().map(Candidate::ip).collect();
         for (ip, source) in reported {
-            if candidates.iter().all(|candidate| candidate.ip() != ip) {
+            if seen.insert(ip) {
                 candidates.push(self.unlisted(ip, source)?);
             }
         }
         Ok(candidates)
     }
 
+    /// The node-ips, under each type that they have.
+    fn typed_node_ips(&self, candidates: &[Candidate]) -> Vec<Address> {
+        candidates.iter().filter(|c| self.claims.node_ips.contains(&c.ip())).map(|c| c.address).collect()
+    }
+
     /// The Go CCM applies the subnet to no VPC or VLAN address, so one that can stay internal does.
-    fn apply_external_subnet(&self, candidate: &mut Candidate, node_ips: &[Address]) {
-        let ip = candidate.ip();
-        let inside = candidate.source == Source::Api && is_private(ip) && self.policy.is_external(ip);
-        let relied_on = candidate.network != Network::Private
-            && !self.node.is_new()
-            && self.node.addresses.contains(&candidate.address)
-            && !self.is_displaced_by_node_ip(candidate.address, node_ips);
-        if inside && !relied_on {
-            candidate.address.kind = AddressType::External;
+    fn apply_external_subnet(&self, candidates: &mut [Candidate]) {
+        let apply = |candidate: &mut Candidate, node_ips: &[Address]| {
+            let ip = candidate.ip();
+            let inside = candidate.source == Source::Api && is_private(ip) && self.policy.is_external(ip);
+            let relied_on = candidate.network != Network::Private
+                && !self.node.is_new()
+                && self.status.has(candidate.address)
+                && !self.is_displaced_by_node_ip(candidate.address, node_ips);
+            if inside && !relied_on {
+                candidate.address.kind = AddressType::External;
+            }
+        };
+        // The node-ips go first, because what they displace depends on their type.
+        for candidate in candidates.iter_mut().filter(|c| self.claims.node_ips.contains(&c.ip())) {
+            apply(candidate, &[]);
         }
+        let mut node_ips = self.typed_node_ips(candidates);
+        node_ips.extend(self.typed_node_ips(&self.internal_copies(candidates)));
+        for candidate in candidates {
+            apply(candidate, &node_ips);
+        }
+    }
+
+    /// What `public` in `--prefer-networks` adds.
+    fn internal_copies(&self, candidates: &[Candidate]) -> Vec<Candidate> {
+        let wanted = candidates.iter().filter(|c| c.is_published() && c.is_public() && self.policy.prefers_public());
+        wanted
+            .map(|candidate| Candidate {
+                address: Address { kind: AddressType::Internal, ip: candidate.ip() },
+                network: Network::Public,
+                ..candidate.clone()
+            })
+            .collect()
     }
 
     fn is_displaced_by_declaration(&self, candidate: &Candidate) -> bool {
@@ -177,65 +257,84 @@ impl Case<'_> {
 
     /// Volunteering a VLAN or VPC address would move a cluster that runs on public addresses.
     fn stay_on_public_addresses(&self, candidates: &mut [Candidate]) {
-        let is_external = |ip: IpAddr| candidates.iter().any(|c| c.ip() == ip && !c.is_internal());
+        let external: BTreeSet<_> = candidates.iter().filter(|c| !c.is_internal()).map(Candidate::ip).collect();
         let unasked = |candidate: &Candidate| {
             let ip = candidate.ip();
             matches!(candidate.network, Network::Vlan(_) | Network::Vpc(_))
                 && !self.claims.contains(ip)
-                && self.node.position(ip).is_none()
+                && !self.status.has_ip(ip)
                 && self.named_vpc(candidate).is_none()
-                && self.policy.preference(ip, &candidate.network, self.machine.vpcs).is_none()
+                && self.policy.preference(candidate, self.machine.vpcs).is_none()
         };
         let (node_ips, status) = (&self.claims.node_ips, &self.node.addresses);
-        let by_node_ip = !node_ips.is_empty() && node_ips.iter().all(|ip| is_external(*ip));
+        let by_node_ip = !node_ips.is_empty() && node_ips.iter().all(|ip| external.contains(ip));
         // A Node that gains an InternalIP in any case has left the public addresses; a second pass would see that.
         let by_status = !self.node.is_new()
             && !status.is_empty()
-            && status.iter().all(|address| address.kind == AddressType::External || is_external(address.ip))
+            && candidates.iter().any(|c| c.is_published() && !c.is_internal() && !unasked(c))
+            && status.iter().all(|address| address.kind == AddressType::External || external.contains(&address.ip))
             && candidates.iter().filter(|c| c.is_published() && c.is_internal()).all(unasked);
         if by_node_ip || by_status {
-            candidates.iter_mut().filter(|c| unasked(c)).for_each(|c| c.leave_out(LeftOut::PublicCluster));
+            for candidate in candidates.iter_mut().filter(|c| unasked(c)) {
+                candidate.leave_out(LeftOut::PublicCluster);
+            }
         }
     }
 
     fn is_displaced_by_node_ip(&self, address: Address, node_ips: &[Address]) -> bool {
+        let single = self.claims.node_ips.len() == 1;
         let displaces = |node_ip: &Address| {
-            node_ip.kind == address.kind && (node_ips.len() == 1 || node_ip.ip.is_ipv4() == address.ip.is_ipv4())
+            node_ip.kind == address.kind && (single || node_ip.ip.is_ipv4() == address.ip.is_ipv4())
         };
         !self.policy.keep_secondary && !node_ips.contains(&address) && node_ips.iter().any(displaces)
     }
 
     /// An address that may not be dropped in silence, and cannot be published.
-    fn failed_claim(&self, candidates: &[Candidate]) -> Option<Problem> {
-        let failed = candidates.iter().find(|candidate| match candidate.left_out {
+    fn is_failed_claim(&self, candidate: &Candidate) -> bool {
+        let ip = candidate.ip();
+        match candidate.left_out {
             Some(LeftOut::NotOnInstance | LeftOut::OwnedBy(_) | LeftOut::Unusable | LeftOut::Shared) => {
-                self.claims.contains(candidate.ip())
-                    || self.node.established(AddressType::Internal) == Some(candidate.ip())
+                self.claims.contains(ip) || self.status.established(AddressType::Internal) == Some(ip)
             }
-            Some(LeftOut::Excluded) => self.claims.node_ips.contains(&candidate.ip()),
+            Some(LeftOut::Excluded) => self.claims.node_ips.contains(&ip),
             _ => false,
-        })?;
-        Some(Problem::rejected(self.node, failed, self.claims, &self.machine, candidates))
+        }
+    }
+
+    /// Finds out whose address it is, since that decides which fixes are safe to offer.
+    fn reject(&self, failed: usize, candidates: &mut [Candidate]) -> Result<Problem, Need> {
+        let ip = candidates[failed].ip();
+        if candidates[failed].left_out == Some(LeftOut::NotOnInstance) {
+            if let Some(owner) = self.others.owner(ip)? {
+                candidates[failed].left_out = Some(LeftOut::OwnedBy(Box::new(owner)));
+            } else if let Some(holder) = self.others.holder(ip)? {
+                candidates[failed].left_out = Some(LeftOut::HeldBy(holder));
+            }
+        }
+        let Self { node, claims, machine, policy, .. } = *self;
+        let rejection = Rejection { ip, node, claims, machine, policy, candidates };
+        Ok(match &candidates[failed].left_out {
+            Some(LeftOut::NotOnInstance) | None => rejection.unproven(self.vpc_prefix_around(ip)?.is_some()),
+            Some(why) => rejection.ruled_out(why),
+        })
     }
 
     /// Two initialized Nodes with one address both keep it, since we cannot tell which is wrong.
     fn shared_first_address(&self, candidates: &[Candidate]) -> Result<Option<Problem>, Need> {
         let kept = |ip: &IpAddr| candidates.iter().any(|candidate| candidate.ip() == *ip && candidate.is_published());
-        let Some(ip) = self.node.established(AddressType::Internal).filter(kept) else { return Ok(None) };
+        let Some(ip) = self.status.established(AddressType::Internal).filter(kept) else { return Ok(None) };
         Ok(self.others.holder(ip)?.map(|holder| Problem::in_use(self.node, ip, &holder, &self.machine, candidates)))
     }
 
+    /// Leaves out other Nodes' first InternalIPs. That is a problem if one is a node-ip or would have come first.
     fn yield_to_holders(&self, candidates: &mut [Candidate]) -> Result<Option<Problem>, Need> {
+        let first = candidates.iter().find(|c| c.is_published() && c.is_internal()).map(Candidate::ip);
+        let kept = first.filter(|_| first == self.status.established(AddressType::Internal));
         let mut contested = None;
-        let mut before_first_internal = true;
-        for candidate in candidates.iter_mut().filter(|candidate| candidate.is_published()) {
+        for candidate in candidates.iter_mut().filter(|c| c.is_published() && Some(c.ip()) != kept) {
             let ip = candidate.ip();
-            let leads = candidate.is_internal() && std::mem::take(&mut before_first_internal);
-            if leads && self.node.established(AddressType::Internal) == Some(ip) {
-                continue;
-            }
             if let Some(holder) = self.others.holder(ip)? {
-                if leads || self.claims.node_ips.contains(&ip) {
+                if first == Some(ip) || self.claims.node_ips.contains(&ip) {
                     contested.get_or_insert((ip, holder.clone()));
                 }
                 candidate.leave_out(LeftOut::HeldBy(holder));

@@ -1,9 +1,12 @@
 //! An address under consideration, and the candidates that the Linode API offers.
 
-use std::{fmt, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
-use super::{Machine, policy::vpc_label};
-use crate::model::{Address, AddressType, InstanceId, Link, Subnet, Vpc, address::is_unusable};
+use super::{Machine, Owner, policy::vpc_label};
+use crate::model::{
+    Address, AddressType, Link, Subnet, Vpc,
+    address::{is_public, is_unusable},
+};
 
 /// How well an address is known to belong to the machine. Greater is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::Display)]
@@ -56,7 +59,7 @@ pub enum LeftOut {
     Shared,
     Unusable,
     NotOnInstance,
-    OwnedBy(InstanceId),
+    OwnedBy(Box<Owner>),
     Stale,
     Excluded,
     PublicCluster,
@@ -73,9 +76,9 @@ impl fmt::Display for LeftOut {
             Self::Shared => f.write_str("it is a shared (failover) address"),
             Self::Unusable => f.write_str("it is a loopback, link-local or multicast address"),
             Self::NotOnInstance => f.write_str("it does not belong to the instance"),
-            Self::OwnedBy(id) => write!(f, "it belongs to Linode {id}"),
+            Self::OwnedBy(owner) => write!(f, "it belongs to {owner}"),
             Self::Stale => f.write_str("it is stale: the API no longer lists it on that network"),
-            Self::Excluded => f.write_str("it lies in --exclude-cidrs"),
+            Self::Excluded => f.write_str("--exclude-networks names it"),
             Self::PublicCluster => f.write_str("the Node runs on public addresses and no flag names this network"),
             Self::DisplacedByDeclaration => f.write_str("the declared address displaces it"),
             Self::DisplacedByNodeIp => f.write_str("the node-ip displaces it"),
@@ -107,6 +110,15 @@ impl Candidate {
         self.address.kind == AddressType::Internal
     }
 
+    /// What `public` stands for in a flag.
+    pub fn is_public(&self) -> bool {
+        match self.network {
+            Network::Public => true,
+            Network::Vpc(_) => !self.is_internal() && is_public(self.ip()),
+            _ => false,
+        }
+    }
+
     /// The first reason stands.
     pub(super) fn leave_out(&mut self, reason: LeftOut) {
         self.left_out.get_or_insert(reason);
@@ -128,8 +140,10 @@ pub(super) fn listed(machine: &Machine<'_>) -> Vec<Candidate> {
     });
     // Which of two listings of one address counts must not depend on the API's order.
     let standing = |c: &Candidate| (!c.is_published(), c.network.clone(), !c.primary);
+    let mut places = BTreeMap::new();
     for candidate in machine.instance.addresses().map(|ip| assigned(ip, machine)).chain(from_rows) {
-        match found.iter_mut().find(|earlier| earlier.ip() == candidate.ip()) {
+        let place = *places.entry(candidate.ip()).or_insert(found.len());
+        match found.get_mut(place) {
             Some(earlier) if standing(&candidate) < standing(earlier) => *earlier = candidate,
             Some(_) => {}
             None => found.push(candidate),

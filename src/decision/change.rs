@@ -1,8 +1,8 @@
 //! The difference between a Node and what it should be. An empty one means no request.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{Choice, Policy, claims::users_private_ip};
+use super::{Candidate, Choice, LeftOut, Policy, claims::users_private_ip};
 use crate::model::{
     Address, AddressType, Field, Instance, InstanceId, Node, Power, Provider, Taint,
     address::{is_linode_private, parse_host},
@@ -38,7 +38,8 @@ impl Change {
             if untouched && present_private_ip(node).is_some_and(|ip| is_linode_private(ip) && goes(ip)) {
                 self.set(node, Field::PrivateIp, None);
             }
-            (self.addresses, self.hostname) = (Some(addresses), hostname);
+            self.addresses = Some(addresses);
+            self.hostname = hostname;
         }
         if choice.claims.from_private_ip {
             let declared: Vec<_> = choice.claims.declared.iter().map(IpAddr::to_string).collect();
@@ -49,15 +50,39 @@ impl Change {
         self.initialize = node.is_new();
     }
 
-    /// Records a refused Node's match, so that it can be cleaned up although it never gets a providerID.
-    pub fn refuse(&mut self, node: &Node, instance: &Instance) {
+    /// For a Node whose choice was refused.
+    pub fn refuse(&mut self, node: &Node, instance: &Instance, choice: &Choice) {
         if node.is_new() {
+            // It never gets a providerID, so only this lets it be deleted with its instance.
             self.set(node, Field::InstanceId, Some(&instance.id.to_string()));
+            return;
+        }
+        // The refusal casts doubt on a match by name, so such a Node is not adopted at all.
+        if node.provider == Provider::Unset {
+            return;
+        }
+        self.label(node, instance);
+
+        // Linode gives a released public address to a stranger, so the ExternalIPs cannot wait for the fix.
+        let (internal, present): (Vec<Address>, Vec<Address>) =
+            node.addresses.iter().partition(|address| address.kind == AddressType::Internal);
+        let external = external_while_refused(&present, choice);
+        if external != present && instance.power == Power::Running {
+            self.addresses = Some([internal, external].concat());
+            self.hostname.clone_from(&node.hostname);
         }
     }
 
     /// Labels and annotations, with the Go CCM's values so that the two never fight over them.
     pub fn describe(&mut self, node: &Node, instance: &Instance, policy: &Policy) {
+        self.label(node, instance);
+        if users_private_ip(node).is_none() {
+            self.set(node, Field::PrivateIp, private_ip(node, instance, policy).map(|ip| ip.to_string()).as_deref());
+        }
+    }
+
+    /// The fields that depend on the instance alone.
+    fn label(&mut self, node: &Node, instance: &Instance) {
         let labels = [
             (Field::Region, &instance.region),
             (Field::BetaRegion, &instance.region),
@@ -70,9 +95,6 @@ impl Change {
         }
         if let Some(slaac) = instance.slaac {
             self.set(node, Field::PublicIpv6, Some(&format!("{slaac}/128")));
-        }
-        if users_private_ip(node).is_none() {
-            self.set(node, Field::PrivateIp, private_ip(node, instance, policy).map(|ip| ip.to_string()).as_deref());
         }
     }
 
@@ -125,10 +147,24 @@ impl Change {
     }
 
     fn set(&mut self, node: &Node, field: Field, value: Option<&str>) {
+        self.fields.retain(|(earlier, _)| *earlier != field);
         if node.field(field) != value {
             self.fields.push((field, value.map(String::from)));
         }
     }
+}
+
+/// A refused Node gains ExternalIPs as any other does, but loses only those that its instance has lost.
+fn external_while_refused(present: &[Address], choice: &Choice) -> Vec<Address> {
+    let present: BTreeSet<_> = present.iter().collect();
+    let stays = |candidate: &&Candidate| match candidate.left_out {
+        None => true,
+        Some(LeftOut::Excluded | LeftOut::DisplacedByNodeIp | LeftOut::HeldBy(_)) => {
+            present.contains(&candidate.address)
+        }
+        Some(_) => false,
+    };
+    choice.candidates.iter().filter(|c| !c.is_internal()).filter(stays).map(|c| c.address).collect()
 }
 
 /// The present value while it is still right, since the API's order is not stable.

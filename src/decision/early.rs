@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::{
-    Candidate, Choice, LeftOut, Machine, Network, Others, Policy, Preference, Source, addresses::Case, choose,
+    Candidate, Choice, LeftOut, Machine, Network, Networks, Others, Policy, Source, addresses::Case, choose,
     claims::users_private_ip,
 };
 use crate::model::{Address, AddressType, Instance, Interface, Interfaces, Node, Power, Vpc};
@@ -24,8 +24,10 @@ pub fn settle(node: &Node, facts: &BulkFacts<'_>, others: &dyn Others, policy: &
     let accepted = |interfaces| choose(node, machine(interfaces), others, policy).ok().filter(|c| c.refusal.is_none());
     let (proven, possible) = (accepted(&without)?, accepted(&with)?);
     let first = |choice: &Choice| choice.first_internal().map(Candidate::ip);
-    let case = Case { node, machine: machine(&without), others, policy, claims: &proven.claims };
+    let status = super::status::Status::of(node);
+    let case = Case { node, status: &status, machine: machine(&without), others, policy, claims: &proven.claims };
     let open = first(&proven) != first(&possible)
+        || policy.prefers_public()
         || primary_flag_could_matter(&case, &proven)
         || awaits_boot(node, facts.instance, &proven)
         || facts.in_vlan && vlan_could_matter(&case, &proven);
@@ -59,7 +61,7 @@ fn vlan_could_matter(case: &Case<'_>, proven: &Choice) -> bool {
         return true;
     }
     let preference = (case.policy.preferences.iter())
-        .position(|preference| matches!(preference, Preference::Vlan(_) | Preference::Cidr(_)));
+        .position(|preference| matches!(preference, Networks::Vlan(_) | Networks::Cidr(_)));
     let Some(first) = proven.first_internal() else {
         return proven.claims.node_ips.is_empty() || preference.is_some();
     };

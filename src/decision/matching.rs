@@ -5,6 +5,9 @@ use std::{net::IpAddr, sync::Arc};
 use super::{Policy, Problem, claims};
 use crate::model::{Instance, InstanceId, Node, address::is_public};
 
+/// Each public address is a condition in a search, and kubelet can report any number. It reports two at most by itself.
+const MOST_ADDRESSES: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum MatchedBy {
     #[strum(serialize = "providerID")]
@@ -28,7 +31,7 @@ pub struct Clues {
 
 impl Clues {
     pub fn of(node: &Node) -> Self {
-        let mut public: Vec<_> = claims::reported(node).filter(|ip| is_public(*ip)).collect();
+        let mut public: Vec<_> = claims::reported(node).filter(|ip| is_public(*ip)).take(MOST_ADDRESSES).collect();
         public.sort_unstable();
         public.dedup();
         Self { name: node.name.clone(), public, loose: node.is_new() }
@@ -42,6 +45,12 @@ pub fn loose_names(name: &str) -> impl Iterator<Item = &str> {
 
 pub fn loose_label(label: &str) -> String {
     label.to_ascii_lowercase().replace('_', "-")
+}
+
+/// Whether a Node's name matches a label, exactly or loosely.
+pub fn resembles(name: &str, label: &str) -> bool {
+    let label = loose_label(label);
+    loose_names(name).any(|name| name == label)
 }
 
 /// An instance that a search turned up.
@@ -66,7 +75,7 @@ impl Suspect<'_> {
 }
 
 pub fn identify(clues: &Clues, suspects: &[Suspect<'_>], policy: &Policy) -> Result<(InstanceId, MatchedBy), Problem> {
-    let resembles = |s: &Suspect<'_>| loose_names(&clues.name).any(|name| name == loose_label(&s.instance.label));
+    let resembles = |suspect: &Suspect<'_>| resembles(&clues.name, &suspect.instance.label);
     let fits = |suspect: &Suspect<'_>, way| match way {
         MatchedBy::ProviderId => false,
         MatchedBy::Label => suspect.instance.label == clues.name && suspect.narrowed_out(policy).is_none(),

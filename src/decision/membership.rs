@@ -2,15 +2,17 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use ipnet::IpNet;
+
 use super::{Candidate, LeftOut, Level, Need, Network, Source, addresses::Case};
 use crate::model::{
     Address, AddressType, Link,
-    address::{is_linode_private, is_private, is_public, is_unusable},
+    address::{LINODE_PRIVATE, is_linode_private, is_private, is_public, is_unusable},
 };
 
 impl Case<'_> {
     pub(super) fn unlisted(&self, ip: IpAddr, source: Source) -> Result<Candidate, Need> {
-        let is_stale = source == Source::Status && (is_linode_private(ip) || self.is_replaced(ip)?);
+        let is_stale = source == Source::Status && self.is_stale(ip)?;
         let standing = if is_stale { Err(LeftOut::Stale) } else { self.level(ip)? };
         let level = standing.as_ref().ok().copied();
         let vlan = match level {
@@ -27,14 +29,32 @@ impl Case<'_> {
         })
     }
 
+    /// For a status address that the API does not list: whether the API would list it if the machine still had it.
+    fn is_stale(&self, ip: IpAddr) -> Result<bool, Need> {
+        let was_private = is_linode_private(ip) && !self.policy.trusts_within(ip, LINODE_PRIVATE.into());
+        let was_public = self.policy.prefers_public()
+            && self.status.has(Address { kind: AddressType::External, ip })
+            && is_public(ip)
+            && !self.policy.trusts(ip);
+        Ok(was_private || was_public || self.is_replaced(ip)?)
+    }
+
     /// For an address that no active interface lists: whether one of them has another address in the same prefix.
     pub(super) fn is_replaced(&self, ip: IpAddr) -> Result<bool, Need> {
-        let interfaces = self.machine.interfaces;
-        let replaced_on_vlan =
-            interfaces.vlans().any(|(row, _, net)| row.active && net.is_some_and(|n| n.contains(&ip)));
+        let replaces = |prefix: IpNet| prefix.contains(&ip) && !self.policy.trusts_within(ip, prefix);
+        let on_vlan =
+            self.machine.interfaces.vlans().any(|(row, _, prefix)| row.active && prefix.is_some_and(replaces));
+        Ok(on_vlan || self.vpc_prefix_around(ip)?.is_some_and(replaces))
+    }
+
+    /// The longest prefix of an active VPC interface that holds the address.
+    pub(super) fn vpc_prefix_around(&self, ip: IpAddr) -> Result<Option<IpNet>, Need> {
         // The prefixes come from another read, which may have seen a boot that these rows have not.
-        let in_vpc = interfaces.rows.iter().any(|row| row.active && matches!(row.link, Link::Vpc { .. }));
-        Ok(replaced_on_vlan || in_vpc && self.routes()?.vpc_prefixes.iter().any(|prefix| prefix.contains(&ip)))
+        if !self.machine.interfaces.rows.iter().any(|row| row.active && matches!(row.link, Link::Vpc { .. })) {
+            return Ok(None);
+        }
+        let around = self.routes()?.vpc_prefixes.iter().filter(|prefix| prefix.contains(&ip));
+        Ok(around.copied().max_by_key(IpNet::prefix_len))
     }
 
     fn level(&self, ip: IpAddr) -> Result<Result<Level, LeftOut>, Need> {
@@ -50,9 +70,9 @@ impl Case<'_> {
         }
         let mut failure = LeftOut::NotOnInstance;
         if self.claims.declared.contains(&ip) && interfaces.has_vlan() {
-            let owner = if ip.is_ipv4() && is_public(ip) { self.others.owner(ip)? } else { None };
-            match owner.filter(|owner| *owner != self.machine.instance.id) {
-                Some(owner) => failure = LeftOut::OwnedBy(owner),
+            let owner = if is_public(ip) { self.others.owner(ip)? } else { None };
+            match owner {
+                Some(owner) => failure = LeftOut::OwnedBy(Box::new(owner)),
                 None => return Ok(Ok(Level::Declared)),
             }
         }

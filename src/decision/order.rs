@@ -5,6 +5,7 @@ use crate::model::{AddressType, Family};
 
 /// Compared field by field; less comes first. A stable sort leaves equals in the API's order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a sort key, not a state")]
 pub(super) struct Rank {
     node_ip: usize,
     kind: AddressType,
@@ -31,8 +32,9 @@ impl Case<'_> {
         candidates.sort_by_cached_key(|candidate| self.rank(candidate));
         // A first address that has lost its place falls back to its class now, not in a second write.
         let firsts = [AddressType::Internal, AddressType::External]
-            .map(|kind| candidates.iter().find(|c| c.is_published() && c.address.kind == kind).map(Candidate::ip));
-        candidates.sort_by_cached_key(|c| Rank { not_present_first: !firsts.contains(&Some(c.ip())), ..self.rank(c) });
+            .map(|kind| candidates.iter().find(|c| c.is_published() && c.address.kind == kind).map(|c| c.address));
+        candidates
+            .sort_by_cached_key(|c| Rank { not_present_first: !firsts.contains(&Some(c.address)), ..self.rank(c) });
     }
 
     pub(super) fn rank(&self, candidate: &Candidate) -> Rank {
@@ -45,16 +47,16 @@ impl Case<'_> {
             kind,
             other_family: Family::of(ip) != leading,
             undeclared: !self.claims.declared.contains(&ip),
-            preference: or_last(self.policy.preference(ip, &candidate.network, self.machine.vpcs)),
+            preference: or_last(self.policy.preference(candidate, self.machine.vpcs)),
             named_vpc: or_last(self.named_vpc(candidate)),
-            not_present_first: self.node.established(kind) != Some(ip),
+            not_present_first: self.status.established(kind) != Some(ip),
             class: match (candidate.source, &candidate.network) {
                 (Source::Api, Network::Public | Network::Private) => Class::Assigned,
                 (Source::Api, Network::Vpc(_)) => Class::Vpc,
                 (Source::Api, Network::Vlan(_)) => Class::Vlan,
                 _ => Class::Kept,
             },
-            on_node: or_last(self.node.position(ip)),
+            on_node: or_last(self.status.position(candidate.address)),
             secondary: !candidate.primary,
         }
     }

@@ -4,16 +4,34 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Network;
+use super::{Candidate, Network};
 use crate::model::{Family, Subnet, Vpc};
 
-/// One entry of `--prefer-networks`.
+/// One entry of `--prefer-networks` or `--exclude-networks`. Without a label it means every VPC or VLAN.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Preference {
+pub enum Networks {
     Vpc(Option<String>),
     Vlan(Option<String>),
     Private,
+    Public,
     Cidr(IpNet),
+}
+
+impl Networks {
+    fn hold(&self, candidate: &Candidate, vpcs: &[Vpc]) -> bool {
+        match (self, &candidate.network) {
+            (Self::Cidr(net), _) => net.contains(&candidate.ip()),
+            (Self::Public, _) => candidate.is_public(),
+            (Self::Private, Network::Private)
+            | (Self::Vlan(None), Network::Vlan(_))
+            | (Self::Vpc(None), Network::Vpc(_)) => true,
+            (Self::Vlan(Some(wanted)), Network::Vlan(label)) => label.eq_ignore_ascii_case(wanted),
+            (Self::Vpc(Some(wanted)), Network::Vpc(subnet)) => {
+                vpc_label(subnet.vpc, vpcs).is_some_and(|label| label.eq_ignore_ascii_case(wanted))
+            }
+            _ => false,
+        }
+    }
 }
 
 /// A VPC or subnet as a flag gives it.
@@ -35,9 +53,9 @@ impl Selector {
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub trusted: Vec<IpNet>,
-    pub excluded: Vec<IpNet>,
+    pub excluded: Vec<Networks>,
     pub external_subnet: Option<IpNet>,
-    pub preferences: Vec<Preference>,
+    pub preferences: Vec<Networks>,
     pub leading_family: Option<Family>,
     pub keep_secondary: bool,
     pub vpcs: Vec<Selector>,
@@ -50,8 +68,18 @@ impl Policy {
         self.trusted.iter().any(|net| net.contains(&ip))
     }
 
-    pub fn excludes(&self, ip: IpAddr) -> bool {
-        self.excluded.iter().any(|net| net.contains(&ip))
+    /// Whether a trusted network that is narrower than `prefix` holds the address. As in routing, the longer wins.
+    pub fn trusts_within(&self, ip: IpAddr, prefix: IpNet) -> bool {
+        self.trusted.iter().any(|net| net.contains(&ip) && net.prefix_len() > prefix.prefix_len())
+    }
+
+    pub fn excludes(&self, candidate: &Candidate, vpcs: &[Vpc]) -> bool {
+        self.excluded.iter().any(|networks| networks.hold(candidate, vpcs))
+    }
+
+    /// Whether public addresses are InternalIPs as well.
+    pub fn prefers_public(&self) -> bool {
+        self.preferences.contains(&Networks::Public)
     }
 
     pub fn is_external(&self, ip: IpAddr) -> bool {
@@ -61,21 +89,36 @@ impl Policy {
     /// Whether a decision about a VPC address depends on what VPCs and subnets are called.
     pub fn uses_vpc_labels(&self) -> bool {
         self.vpcs.iter().any(|selector| matches!(selector, Selector::Name(_)) || !self.subnets.is_empty())
-            || self.preferences.iter().any(|preference| matches!(preference, Preference::Vpc(Some(_))))
+            || self.preferences.iter().chain(&self.excluded).any(|entry| matches!(entry, Networks::Vpc(Some(_))))
+    }
+
+    /// Whether [`Self::unknown_networks`] has any label to check.
+    pub fn names_networks(&self) -> bool {
+        !self.unknown_networks(&[], &[]).is_empty()
+    }
+
+    /// The `vpc:LABEL` and `vlan:LABEL` entries that no network has, each like `--prefer-networks=vlan:k8s`.
+    pub fn unknown_networks(&self, vpcs: &[Vpc], vlan_labels: &[&str]) -> Vec<String> {
+        let mut unknown = Vec::new();
+        for (flag, entries) in [("--prefer-networks", &self.preferences), ("--exclude-networks", &self.excluded)] {
+            for entry in entries {
+                match entry {
+                    Networks::Vpc(Some(label)) if !vpcs.iter().any(|vpc| vpc.label.eq_ignore_ascii_case(label)) => {
+                        unknown.push(format!("{flag}=vpc:{}", label.escape_debug()));
+                    }
+                    Networks::Vlan(Some(label)) if !vlan_labels.iter().any(|vlan| vlan.eq_ignore_ascii_case(label)) => {
+                        unknown.push(format!("{flag}=vlan:{}", label.escape_debug()));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        unknown
     }
 
     /// The place of an address in `--prefer-networks`.
-    pub fn preference(&self, ip: IpAddr, network: &Network, vpcs: &[Vpc]) -> Option<usize> {
-        let called = |wanted: &Option<String>, label: Option<&str>| {
-            wanted.as_ref().is_none_or(|wanted| label.is_some_and(|label| label.eq_ignore_ascii_case(wanted)))
-        };
-        self.preferences.iter().position(|preference| match (preference, network) {
-            (Preference::Cidr(net), _) => net.contains(&ip),
-            (Preference::Private, Network::Private) => true,
-            (Preference::Vlan(wanted), Network::Vlan(label)) => called(wanted, Some(label)),
-            (Preference::Vpc(wanted), Network::Vpc(subnet)) => called(wanted, vpc_label(subnet.vpc, vpcs)),
-            _ => false,
-        })
+    pub fn preference(&self, candidate: &Candidate, vpcs: &[Vpc]) -> Option<usize> {
+        self.preferences.iter().position(|networks| networks.hold(candidate, vpcs))
     }
 
     /// The entries of `--vpc-names` or `--vpc-ids` that name no VPC.

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, net::IpAddr};
 
-use super::{Candidate, LeftOut, Machine, Source, claims::Claims, lifecycle::Blocker, matching::Clues};
+use super::{Candidate, Machine, Owner, Source, lifecycle::Blocker, matching::Clues};
 use crate::model::{Field, Instance, InstanceId, Node};
 
 /// An Event's note is limited to 1 kB, and must keep room for the fix.
@@ -20,6 +20,7 @@ pub enum Reason {
     InstanceNotFound,
     InstanceAmbiguous,
     InstanceGone,
+    InstanceMismatch,
     InstanceNotRunning,
     ForeignProviderID,
     InvalidProviderID,
@@ -37,11 +38,11 @@ pub struct Problem {
 }
 
 impl Problem {
-    fn new(reason: Reason, message: String) -> Self {
+    pub(super) fn new(reason: Reason, message: String) -> Self {
         Self { reason, message, command: None }
     }
 
-    fn fixed_by(self, command: String) -> Self {
+    pub(super) fn fixed_by(self, command: String) -> Self {
         Self { command: Some(command), ..self }
     }
 
@@ -53,8 +54,8 @@ impl Problem {
         Self { command: helps.then_some(command), ..self }
     }
 
-    pub(super) fn unreadable(node: &Node, field: Field, value: &str) -> Self {
-        let (key, value) = (field.key(), quote(value));
+    pub(super) fn unreadable(node: &Node, field: Field) -> Self {
+        let (key, value) = (field.key(), quote(node.field(field).unwrap_or_default()));
         let fix = if field == Field::NodeIp { "kubelet's --node-ip" } else { "it" };
         let message = format!(
             "Annotation {key} has the unreadable value {value}. Set {fix} to one IP address, or to one IPv4 and one \
@@ -63,63 +64,27 @@ impl Problem {
         Self::new(Reason::AnnotationInvalid, message).fixed_by(format!("kubectl annotate node {} {key}-", node.name))
     }
 
-    pub(super) fn rejected(
-        node: &Node,
-        failed: &Candidate,
-        claims: &Claims,
-        machine: &Machine<'_>,
-        all: &[Candidate],
-    ) -> Self {
-        let (ip, instance, key) = (failed.ip(), machine.instance, Field::VlanIp.key());
-        let (role, correct) = if claims.node_ips.contains(&ip) {
-            ("node-ip", "correct kubelet's --node-ip".to_owned())
-        } else if claims.declared.contains(&ip) {
-            let source = if claims.from_private_ip { Field::PrivateIp.key() } else { key };
-            ("Declared address", format!("correct annotation {source}"))
-        } else {
-            ("InternalIP", "delete the Node and restart kubelet".to_owned())
-        };
-        let has = listed_addresses(machine, all);
-        match &failed.left_out {
-            Some(LeftOut::NotOnInstance) | None => {}
-            Some(why) => {
-                let reason = match why {
-                    LeftOut::OwnedBy(_) => Reason::AddressNotOnInstance,
-                    _ => Reason::AddressUnusable,
-                };
-                return Self::new(
-                    reason,
-                    format!("{role} {ip} is refused: {why}. {instance} has {has}. To fix it, {correct}."),
-                );
-            }
-        }
-        let found = format!("{role} {ip} does not belong to {instance}, which has {has}.");
-        let otherwise =
-            format!("If it is an overlay address, add its network to --trusted-node-cidrs. Otherwise {correct}.");
-        if machine.interfaces.has_vlan() {
-            let other_family = claims.declared.iter().filter(|declared| declared.is_ipv4() != ip.is_ipv4());
-            let value = other_family.fold(ip.to_string(), |value, declared| format!("{value},{declared}"));
-            let message = format!("{found} If it is a VLAN address, annotate the Node with {key}={value}. {otherwise}");
-            Self::new(Reason::AddressNotOnInstance, message)
-                .fixed_by(format!("kubectl annotate --overwrite node {} {key}={value}", node.name))
-        } else {
-            let message = format!("{found} It has no VLAN interface, which annotation {key} needs. {otherwise}");
-            let command = if claims.declared.contains(&ip) {
-                format!("kubectl annotate node {} {key}-", node.name)
-            } else {
-                trust_command(ip)
-            };
-            Self::new(Reason::AddressNotOnInstance, message).fixed_by(command)
-        }
+    pub(super) fn wrong_instance(node: &Node, node_ip: IpAddr, instance: &Instance, owner: &Owner) -> Self {
+        let message = format!(
+            "The providerID names {instance}, but the Node's name and its node-ip {node_ip} both point at Linode {} \
+             ({}). A providerID cannot be changed: delete the Node and restart kubelet. If kubelet has a \
+             --provider-id, correct that first.",
+            owner.id,
+            owner.label.escape_debug()
+        );
+        Self::new(Reason::InstanceMismatch, message).fixed_by(delete_command(node))
     }
 
     pub(super) fn in_use(node: &Node, ip: IpAddr, holder: &str, machine: &Machine<'_>, all: &[Candidate]) -> Self {
+        let means = match node.field(Field::NodeIp) {
+            Some(_) => "and correct its kubelet's --node-ip".into(),
+            None => format!("with kubelet's --node-ip or annotation {}", Field::VlanIp.key()),
+        };
         let message = format!(
             "{ip} is the first InternalIP of Node {holder}, which runs on another machine. {} has {}. Give one of the \
-             two another address, with kubelet's --node-ip or annotation {}.",
+             two another address, {means}.",
             machine.instance,
             listed_addresses(machine, all),
-            Field::VlanIp.key()
         );
         Self::new(Reason::AddressInUse, message).fixed_by_declaring(node, machine)
     }
@@ -228,16 +193,11 @@ fn provider_id_command(clues: &Clues) -> String {
     format!(r#"kubectl patch node {} -p '{{"spec":{{"providerID":"linode://{id}"}}}}'"#, clues.name)
 }
 
-fn trust_command(ip: IpAddr) -> String {
-    let flag = format!("--trusted-node-cidrs={}", ipnet::IpNet::from(ip));
-    let patch = format!(r#"[{{"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"{flag}"}}]"#);
-    format!("kubectl -n kube-system patch daemonset linode-node-ccm --type=json -p '{patch}'")
-}
-
 /// What the API lists, in an order of its own so that the message is stable.
-fn listed_addresses(machine: &Machine<'_>, all: &[Candidate]) -> String {
+pub(super) fn listed_addresses(machine: &Machine<'_>, all: &[Candidate]) -> String {
     let mut listed: Vec<_> = all.iter().filter(|candidate| candidate.source == Source::Api).collect();
-    listed.sort_by_key(|candidate| (candidate.address.kind, candidate.ip()));
+    listed.sort_by_key(|candidate| (candidate.is_public(), candidate.ip()));
+    listed.dedup_by_key(|candidate| candidate.ip());
     list(listed.iter().map(|candidate| format!("{} ({})", candidate.ip(), candidate.network.describe(machine.vpcs))))
 }
 

@@ -11,6 +11,7 @@ macro_rules! table {
     ($($rows:tt)+) => { table! { by outcome; $($rows)+ } };
 }
 
+mod advice;
 mod candidates;
 mod certificates;
 mod change;
@@ -19,6 +20,7 @@ mod generate;
 mod lifecycle;
 mod matching;
 mod membership;
+mod networks;
 mod order;
 mod problem;
 mod properties;

@@ -1,6 +1,7 @@
 //! The API's JSON, and its conversion to [`crate::model`].
 //!
-//! Unknown keys and enum values are ignored. Absent, `null` and `""` are alike for every address.
+//! Unknown keys and enum values are ignored. Absent, `null` and `""` are alike for every address. Any other
+//! text that is no address fails the object that holds it.
 
 mod account;
 mod instance;
@@ -20,6 +21,8 @@ use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use crate::model::address::parse_host;
+
+const QUOTED_BYTES: usize = 64;
 
 pub struct Page<T> {
     pub rows: Vec<T>,
@@ -65,6 +68,14 @@ impl Host {
 
 impl<'de> Deserialize<'de> for Host {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(Option::<String>::deserialize(deserializer)?.as_deref().and_then(parse_host)))
+        let text = Option::<String>::deserialize(deserializer)?.unwrap_or_default();
+        match parse_host(&text) {
+            // Read as "none", it would take a working address off a Node.
+            None if !text.trim().is_empty() => {
+                let start = &text[..text.floor_char_boundary(QUOTED_BYTES)];
+                Err(serde::de::Error::custom(format!("{start:?} is not an IP address")))
+            }
+            host => Ok(Self(host)),
+        }
     }
 }

@@ -107,7 +107,7 @@ impl<'a> Assessment<'a> {
         if awaits_boot(node, instance, choice) {
             (self.verdict.problem, self.verdict.trouble) = (Some(Problem::booting(instance)), Some(Trouble::Refused));
         } else if let Some(problem) = &choice.refusal {
-            self.verdict.change.refuse(node, instance);
+            self.verdict.change.refuse(node, instance, choice);
             self.refuse(problem.clone(), Some(Trouble::Refused));
         } else {
             if let Some(first) = choice.first_internal().filter(|_| node.is_new()) {

@@ -216,8 +216,12 @@ impl Others for Neighbours<'_> {
         Ok(None)
     }
 
-    fn owner(&self, ip: IpAddr) -> Result<Option<InstanceId>, Need> {
+    fn owner(&self, ip: IpAddr) -> Result<Option<decision::Owner>, Need> {
+        if ip.is_ipv6() || !crate::model::address::is_public(ip) {
+            return Ok(None);
+        }
         let known = self.assessment.inventory.facts.owners.get(&ip).and_then(|owner| owner.since(self.after));
-        known.copied().ok_or(Need::Owner(ip))
+        let id = known.ok_or(Need::Owner(ip))?.filter(|id| *id != self.own);
+        Ok(id.map(|id| decision::Owner { id, label: id.to_string().into(), node: None }))
     }
 }

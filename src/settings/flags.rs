@@ -44,10 +44,13 @@ struct PolicyFlags {
     /// Overlay networks (WireGuard, Tailscale) whose node-ips are accepted unchecked
     #[arg(long, value_name = "CIDRS")]
     trusted_node_cidrs: Vec<String>,
-    /// Networks whose addresses are never published
-    #[arg(long, value_name = "CIDRS")]
+    /// Networks whose addresses are never published: as in --prefer-networks, or ipv4 or ipv6
+    #[arg(long, value_name = "LIST")]
+    exclude_networks: Vec<String>,
+    /// Another name for --exclude-networks
+    #[arg(long, value_name = "LIST")]
     exclude_cidrs: Vec<String>,
-    /// Which networks come first: vpc, vpc:LABEL, vlan, vlan:LABEL, private or CIDRs
+    /// Which networks come first: vpc, vpc:LABEL, vlan, vlan:LABEL, private, public (as InternalIPs too) or CIDRs
     #[arg(long, value_name = "LIST")]
     prefer_networks: Vec<String>,
     /// Order of the families, such as ipv6,ipv4 [default: the first node-ip's, else ipv4]
@@ -221,7 +224,11 @@ impl PolicyFlags {
         let external = environment.get("LINODE_EXTERNAL_SUBNET");
         Policy {
             trusted: m.list("--trusted-node-cidrs", &self.trusted_node_cidrs, values::cidr),
-            excluded: m.list("--exclude-cidrs", &self.exclude_cidrs, values::cidr),
+            excluded: [
+                m.list("--exclude-networks", &self.exclude_networks, values::exclusion),
+                m.list("--exclude-cidrs", &self.exclude_cidrs, values::exclusion),
+            ]
+            .concat(),
             external_subnet: external.and_then(|text| m.check("LINODE_EXTERNAL_SUBNET", values::cidr(text))),
             preferences: m.list("--prefer-networks", &self.prefer_networks, values::preference),
             leading_family: m.list("--ip-families", &self.ip_families, values::family).first().copied(),

@@ -6,13 +6,14 @@ use std::{
     time::Duration,
 };
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use crate::{
-    decision::Preference,
+    decision::Networks,
     model::{Family, address::parse_host},
 };
 
+const NETWORKS: &str = "vpc, vpc:LABEL, vlan, vlan:LABEL, private, public";
 const LONGEST: Duration = Duration::from_hours(24 * 365);
 
 pub(super) fn entries(given: &[String]) -> impl Iterator<Item = &str> {
@@ -62,15 +63,27 @@ pub(super) fn family(text: &str) -> Result<Family, String> {
     lookup("family", &[("ipv4", Family::V4), ("ipv6", Family::V6)], text)
 }
 
-pub(super) fn preference(text: &str) -> Result<Preference, String> {
+pub(super) fn preference(text: &str) -> Result<Networks, String> {
+    networks(text).ok_or_else(|| format!("{text:?} is none of {NETWORKS} or a CIDR"))
+}
+
+pub(super) fn exclusion(text: &str) -> Result<Networks, String> {
+    match family(text) {
+        Ok(Family::V4) => Ok(Networks::Cidr(Ipv4Net::default().into())),
+        Ok(Family::V6) => Ok(Networks::Cidr(Ipv6Net::default().into())),
+        Err(_) => networks(text).ok_or_else(|| format!("{text:?} is none of {NETWORKS}, ipv4, ipv6 or a CIDR")),
+    }
+}
+
+fn networks(text: &str) -> Option<Networks> {
     let (kind, label) =
         text.split_once(':').map_or((text, None), |(kind, label)| (kind, Some(label.trim().to_owned())));
     match (kind.trim().to_lowercase().as_str(), label) {
-        ("vpc", label) if label.as_deref() != Some("") => Ok(Preference::Vpc(label)),
-        ("vlan", label) if label.as_deref() != Some("") => Ok(Preference::Vlan(label)),
-        ("private", None) => Ok(Preference::Private),
-        _ => (parse_host(text).map(Preference::Cidr))
-            .ok_or_else(|| format!("{text:?} is none of vpc, vpc:LABEL, vlan, vlan:LABEL, private or a CIDR")),
+        ("vpc", label) if label.as_deref() != Some("") => Some(Networks::Vpc(label)),
+        ("vlan", label) if label.as_deref() != Some("") => Some(Networks::Vlan(label)),
+        ("private", None) => Some(Networks::Private),
+        ("public", None) => Some(Networks::Public),
+        _ => parse_host(text).map(Networks::Cidr),
     }
 }
 

@@ -212,11 +212,18 @@ async fn a_node_whose_instance_is_still_booting_gets_the_right_first_address() -
 #[tokio::test]
 async fn a_node_with_no_address_left_is_refused() -> Result<()> {
     let scenario = Scenario::start(Instance::new(1), new_node(), &["--exclude-cidrs=0.0.0.0/0,::/0"]).await?;
-    scenario.world.refused("node-1", "NoAddress", &["--exclude-cidrs"]).await.map(drop)
+    scenario.world.refused("node-1", "NoAddress", &["--exclude-networks"]).await.map(drop)
 }
 
 #[tokio::test]
 async fn a_new_node_sheds_the_addresses_of_an_earlier_machine() -> Result<()> {
     let node = new_node().internal_ip("192.168.130.200").internal_ip("172.17.0.1").external_ip("198.51.100.200");
     check(Instance::new(1).private(), node, &["192.168.130.1"], PUBLIC_1).await
+}
+
+#[tokio::test]
+async fn networks_are_preferred_and_excluded_by_name() -> Result<()> {
+    let flags = ["--prefer-networks=Public", "--exclude-networks=IPv6, private"];
+    let scenario = Scenario::start(Instance::new(1).private().on_vlan("10.9.0.1/24"), new_node(), &flags).await?;
+    scenario.gives(&["203.0.113.1", "10.9.0.1"], &["203.0.113.1"]).await.map(drop)
 }

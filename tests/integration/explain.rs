@@ -58,7 +58,7 @@ async fn each_candidate_has_its_source_level_and_place_or_reason() -> Result<()>
         "192.168.130.1 Linode private verified InternalIP #3\n",
         "203.0.113.1 public verified ExternalIP #1\n",
         "10.8.0.1 VLAN spare verified left out: its interface is not active\n",
-        "2001:db8::1 public verified left out: it lies in --exclude-cidrs\n",
+        "2001:db8::1 public verified left out: --exclude-networks names it\n",
     ];
     explain(&world, &flags).await?.shows(0, &lines);
     assert!(world.api_requests()?.iter().all(|request| request.verb == "list"));
@@ -110,15 +110,15 @@ async fn the_pasted_command_fixes_a_refused_node() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_pasted_command_for_an_overlay_address_gives_the_daemonset_a_flag_that_admits_it() -> Result<()> {
-    let mut world = World::new().await?;
-    world.cluster.apply("manifests/base/daemonset.yaml")?;
+async fn the_chart_value_for_an_overlay_address_admits_it() -> Result<()> {
+    let world = World::new().await?;
     world.linode.add(Instance::new(1));
     world.register(new_node().node_ip("100.64.0.1")).await?;
-    paste_fix(&world, "node-1").await?;
-    let last_flag = "-ojsonpath={.spec.template.spec.containers[0].args[-1]}";
-    let flag = world.cluster.kubectl(&["-n", "kube-system", "get", "daemonset/linode-node-ccm", last_flag])?;
-    let _controller = world.start(&[&flag])?;
+    let run = explain(&world, &["node-1"]).await?;
+    assert!(!run.stdout.contains("kubectl"), "{}", run.stdout);
+    let (_, value) = run.stdout.split_once("trustedNodeCIDRs: [").context("no chart value")?;
+    let network = value.split('"').nth(1).context("no network")?;
+    let _controller = world.start(&[&format!("--trusted-node-cidrs={network}")])?;
     world.becomes("node-1", &["100.64.0.1"], PUBLIC_1).await.map(drop)
 }
 

@@ -126,6 +126,14 @@ async fn an_initialized_nodes_unproven_first_address_is_reported_and_kept() -> R
 }
 
 #[tokio::test]
+async fn a_refused_node_gives_up_a_public_address_that_its_instance_lacks() -> Result<()> {
+    let node = settled_node(1).internal_ip("100.64.0.1").external_ip("198.51.100.7");
+    let scenario = Scenario::start(Instance::new(1).private(), node, &[]).await?;
+    scenario.world.warned("node-1", "AddressNotOnInstance", &["100.64.0.1"]).await?;
+    scenario.world.becomes("node-1", &["100.64.0.1"], PUBLIC_1).await.map(drop)
+}
+
+#[tokio::test]
 async fn the_instance_is_read_afresh_before_a_refusal() -> Result<()> {
     let scenario =
         Scenario::start(Instance::new(1).on_vlan("10.9.0.1/24"), new_node().node_ip("10.9.0.1"), &[]).await?;

@@ -144,7 +144,7 @@ fn attributes_describe_both_families() {
 #[test]
 fn text_parentheses_and_printf_combine() {
     assert_renders("https://{{ GetPublicIP -}} \r\n :6443{{/* API */}}", "https://45.33.2.7:6443");
-    assert_renders(r#"{{ GetInterfaceIP (GetDefaultInterfaces | attr `name`) }}"#, "192.168.200.7");
+    assert_renders("{{ GetInterfaceIP (GetDefaultInterfaces | attr `name`) }}", "192.168.200.7");
     assert_renders(r#"{{ GetPublicIP | printf "%d%% %v é %s" 5 "of" }}"#, "5% of é 45.33.2.7");
 }
 

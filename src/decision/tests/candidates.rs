@@ -1,5 +1,5 @@
 use super::*;
-use crate::{decision::Preference, model::Link};
+use crate::{decision::Networks, model::Link};
 
 table! {
     a_plain_instance_has_its_public_addresses: plain().slaac() => "E 203.0.113.10, E 2001:db8::10";
@@ -58,6 +58,20 @@ table! {
     a_renumbered_vlan_address_is_stale_although_trusted:
         plain().vlan("k8s", "10.9.0.2/24").trust("10.0.0.0/8").initialized("I 10.9.0.1")
         => "I 10.9.0.2, E 203.0.113.10";
+    an_equal_trusted_prefix_saves_no_address:
+        plain().vlan("k8s", "10.9.0.2/24").trust("10.9.0.0/24").initialized("I 10.9.0.1")
+        => "I 10.9.0.2, E 203.0.113.10";
+    a_longer_trusted_prefix_saves_an_address_inside_a_vlan:
+        plain().vlan("k8s", "10.0.0.5/11").trust("10.8.0.0/24").initialized("I 10.8.0.4")
+        => "I 10.8.0.4, I 10.0.0.5, E 203.0.113.10";
+    a_longer_trusted_prefix_saves_an_address_inside_a_vpc:
+        plain().vpc(BLUE, "10.8.0.3").vpc_prefix("10.8.0.0/16").trust("10.8.9.0/24").initialized("I 10.8.9.2")
+        => "I 10.8.9.2, I 10.8.0.3, E 203.0.113.10";
+    a_longer_trusted_prefix_saves_an_address_inside_the_linode_private_block:
+        plain().trust("192.168.200.0/24").initialized("I 192.168.200.4") => "I 192.168.200.4, E 203.0.113.10";
+    a_trusted_prefix_must_be_longer_than_every_other:
+        plain().vlan("k8s", "192.168.200.1/24").trust("192.168.192.0/18").initialized("I 192.168.200.4")
+        => "I 192.168.200.1, E 203.0.113.10";
     a_renumbered_vpc_address_is_stale:
         plain().vpc(BLUE, "10.8.0.3").vpc_prefix("10.8.0.0/24").initialized("I 10.8.0.2")
         => "I 10.8.0.3, E 203.0.113.10";
@@ -82,6 +96,8 @@ table! {
         plain().private().vlan("k8s", "10.9.0.1/24").node_ip("203.0.113.10") => "E 203.0.113.10, I 192.168.140.7";
     an_initialized_public_node_stays_public:
         plain().vlan("k8s", "10.9.0.1/24").initialized("E 203.0.113.10") => "E 203.0.113.10";
+    a_node_that_loses_its_public_interface_takes_its_vlan:
+        plain().no_public_interface().vlan("k8s", "10.9.0.1/24").initialized("E 203.0.113.10") => "I 10.9.0.1";
     a_new_node_s_public_status_decides_nothing:
         plain().vlan("k8s", "10.9.0.1/24").reports("E 203.0.113.10") => "I 10.9.0.1, E 203.0.113.10";
     a_public_cluster_takes_a_declared_address:
@@ -90,7 +106,7 @@ table! {
         plain().vpc(BLUE, "10.8.0.2").vpc(GREEN, "10.7.0.2").vpc_name("Green").node_ip("203.0.113.10")
         => "E 203.0.113.10, I 10.7.0.2";
     a_public_cluster_takes_a_preferred_vlan:
-        plain().vlan("k8s", "10.9.0.1/24").prefer(Preference::Vlan(None)).initialized("E 203.0.113.10")
+        plain().vlan("k8s", "10.9.0.1/24").prefer(Networks::Vlan(None)).initialized("E 203.0.113.10")
         => "I 10.9.0.1, E 203.0.113.10";
     a_public_node_ip_takes_away_no_vpc_address_in_use:
         plain().vpc(BLUE, "10.8.0.2").node_ip("203.0.113.10").initialized("E 203.0.113.10, I 10.8.0.2")

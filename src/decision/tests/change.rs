@@ -100,6 +100,59 @@ fn a_refusal_records_the_match_until_the_fix() {
     assert_eq!(fixed.provider, Provider::Linode(ID));
 }
 
+fn refused(status: &str) -> Scene {
+    plain().slaac().written().node_ip("10.5.0.1").reports(status)
+}
+
+impl Scene {
+    fn status_after(self) -> String {
+        assert!(self.choose().unwrap().refusal.is_some());
+        show(&self.written().node.addresses)
+    }
+}
+
+table! { by status_after;
+    a_refused_node_gives_up_a_released_public_address:
+        refused("I 10.5.0.1, I 192.168.140.9, E 198.51.100.7, E 2001:db8::10")
+        => "I 10.5.0.1, I 192.168.140.9, E 203.0.113.10, E 2001:db8::10";
+    a_refused_node_gains_no_internal_ip:
+        refused("I 10.5.0.1").private().keep_secondary() => "I 10.5.0.1, E 203.0.113.10, E 2001:db8::10";
+    an_unreadable_annotation_does_not_freeze_the_external_ips:
+        refused("I 10.5.0.1, E 198.51.100.7").declare("ten") => "I 10.5.0.1, E 203.0.113.10, E 2001:db8::10";
+    a_released_public_node_ip_goes_too:
+        refused("E 198.51.100.7").node_ip("198.51.100.7") => "E 203.0.113.10, E 2001:db8::10";
+    a_flag_that_gets_a_node_refused_takes_no_address_from_it:
+        refused("E 203.0.113.10").node_ip("203.0.113.10").exclude("0.0.0.0/0") => "E 203.0.113.10";
+    a_refused_node_stands_still_unless_its_instance_runs:
+        refused("I 10.5.0.1, E 198.51.100.7").power(Power::Changing) => "I 10.5.0.1, E 198.51.100.7";
+    a_refused_node_without_a_provider_id_is_not_adopted:
+        refused("E 198.51.100.7").with(|s| s.node.provider = Provider::Unset) => "E 198.51.100.7";
+}
+
+#[test]
+fn a_refused_node_keeps_its_hostname_and_follows_its_instance_s_labels() {
+    let node = refused("I 10.5.0.1").with(|s| s.instance.region = "us-sea".into()).written().node;
+    assert_eq!((node.hostname.as_deref(), node.field(Field::Region)), (Some("node-a"), Some("us-sea")));
+}
+
+#[test]
+fn a_private_ip_that_the_api_lists_is_not_copied() {
+    let node = plain().vlan("k8s", "10.9.0.1/24").field(Field::PrivateIp, "10.9.0.1").written().node;
+    assert_eq!(node.field(Field::VlanIp), None);
+}
+
+/// Work that grew with the square of this would not finish.
+#[test]
+fn a_node_with_very_many_addresses_is_decided() {
+    const MANY: usize = 50_000;
+    let many = (0x0a00_0000..).take(MANY).map(|bits| format!("I {}", std::net::Ipv4Addr::from_bits(bits)));
+    let scene = plain().vlan("k8s", "").initialized(&Vec::from_iter(many).join(", "));
+    let choice = scene.choose().unwrap();
+    assert_eq!(choice.removed_from(&scene.node).count(), 0);
+    assert_eq!(choice.places().filter_map(|(_, place)| place).max(), Some(MANY));
+    assert!(scene.change().summary(&scene.node).contains(&"ExternalIP none -> 203.0.113.10".into()));
+}
+
 #[test]
 fn other_taints_come_back_unchanged() {
     let theirs = Taint { value: Some("gpu".into()), effect: "NoExecute".into(), ..Taint::no_schedule("dedicated") };

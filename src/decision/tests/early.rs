@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    decision::{Preference, early::awaits_boot},
+    decision::{Networks, early::awaits_boot},
     model::{Field, Power},
 };
 
@@ -35,9 +35,9 @@ table! { by early;
         plain().vlan("k8s", "10.9.0.1/24").node_ip("203.0.113.10") => "E 203.0.113.10";
     a_vlan_node_ip_is_unproven: plain().vlan("k8s", "10.9.0.1/24").node_ip("10.9.0.1") => "waits";
     a_vlan_ranks_below_a_vpc: in_vpc().vlan("k8s", "10.9.0.1/24") => "I 10.8.0.2";
-    a_preferred_vlan_might_lead: in_vpc().vlan("k8s", "").prefer(Preference::Vlan(None)) => "waits";
+    a_preferred_vlan_might_lead: in_vpc().vlan("k8s", "").prefer(Networks::Vlan(None)) => "waits";
     a_preferred_cidr_might_hold_a_vlan_address:
-        in_vpc().vlan("k8s", "").prefer(Preference::Cidr(net("10.9.0.0/16"))) => "waits";
+        in_vpc().vlan("k8s", "").prefer(Networks::Cidr(net("10.9.0.0/16"))) => "waits";
     a_user_s_private_ip_might_be_a_declaration: in_vpc().vlan("k8s", "").field(Field::PrivateIp, "10.9.0.1") => "waits";
     only_the_interfaces_say_which_vpc_address_is_primary: in_vpc().vpc(BLUE, "10.8.0.3").primary() => "waits";
     a_vlan_row_might_move_the_node_ip_into_the_external_subnet:

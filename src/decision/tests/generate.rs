@@ -10,7 +10,7 @@ use proptest::{
 
 use super::*;
 use crate::{
-    decision::{Policy, Preference, policy::Selector},
+    decision::{Candidate, Networks, Policy, policy::Selector},
     model::{Address, AddressType, Family, Field, Interface, Interfaces, Link, Power, Routes},
 };
 
@@ -50,14 +50,15 @@ pub fn routes() -> impl Strategy<Value = Routes> {
 fn policy() -> impl Strategy<Value = Policy> {
     let cidr = || select(CIDRS).prop_map(net);
     let named = [
-        Preference::Private,
-        Preference::Vlan(None),
-        Preference::Vlan(Some("b".into())),
-        Preference::Vpc(None),
-        Preference::Vpc(Some("green".into())),
+        Networks::Private,
+        Networks::Public,
+        Networks::Vlan(None),
+        Networks::Vlan(Some("b".into())),
+        Networks::Vpc(None),
+        Networks::Vpc(Some("green".into())),
     ];
-    let preference = prop_oneof![3 => select(named.to_vec()), 1 => cidr().prop_map(Preference::Cidr)];
-    let networks = (vec(cidr(), 0..3), option::weighted(0.1, cidr()), option::weighted(0.2, cidr()));
+    let preference = prop_oneof![3 => select(named.to_vec()), 1 => cidr().prop_map(Networks::Cidr)];
+    let networks = (vec(cidr(), 0..3), option::weighted(0.15, preference.clone()), option::weighted(0.2, cidr()));
     let order = (vec(preference, 0..3), option::weighted(0.3, select(&[Family::V4, Family::V6][..])), weighted(0.3));
     let vpcs = subsequence(vec![Selector::Id(2), Selector::Name("blue".into())], 0..=1);
     (networks, order, vpcs, subsequence(vec![Selector::Id(11)], 0..=1)).prop_map(
@@ -93,7 +94,7 @@ pub fn scene() -> impl Strategy<Value = Scene> {
     let node = (any::<bool>(), vec((pick(), weighted(0.75)), 0..4), claim(0.4), claim(0.2), claim(0.2));
     let others = (vec(pick(), 0..2), any::<bool>());
     (machine(), node, others).prop_map(|(mut scene, (new, status, node_ip, declared, private), (held, owned))| {
-        let listed = Vec::from_iter(scene.choose().unwrap().candidates.iter().map(|candidate| candidate.ip()));
+        let listed = Vec::from_iter(scene.choose().unwrap().candidates.iter().map(Candidate::ip));
         let address = |(source, index): (u8, prop::sample::Index)| match source % 8 {
             0 => ip(ASSIGNED[index.index(ASSIGNED.len())]),
             1 | 2 => ip(UNLISTED[index.index(UNLISTED.len())]),
@@ -110,6 +111,6 @@ pub fn scene() -> impl Strategy<Value = Scene> {
         scene.node.addresses =
             status.into_iter().map(|(p, internal)| Address { kind: kind(internal), ip: address(p) }).collect();
         scene.others.held = held.into_iter().map(|pick| (address(pick), "node-b".into())).collect();
-        if owned { scene.owned("198.51.100.1", 202) } else { scene }
+        if owned { scene.owned("198.51.100.1", "node-b") } else { scene }
     })
 }

@@ -81,7 +81,12 @@ table! {
     two_of_one_family_are_a_refusal: open_vlan().declare("10.9.0.1,10.9.0.2") => "refused: AnnotationInvalid";
     an_unowned_public_address_may_be_declared: open_vlan().declare("198.51.100.1") => "I 198.51.100.1, E 203.0.113.10";
     another_instance_s_address_may_not:
-        open_vlan().declare("198.51.100.1").owned("198.51.100.1", 202) => "refused: AddressNotOnInstance";
+        open_vlan().declare("198.51.100.1").owned("198.51.100.1", "node-b") => "refused: AddressNotOnInstance";
+    nor_may_another_instance_s_ipv6_address:
+        open_vlan().declare("2001:db8::20").owned("2001:db8::20", "node-b") => "refused: AddressNotOnInstance";
+    a_refusal_waits_for_the_owner: plain().node_ip("10.9.0.1").unread() => "needs Owner(10.9.0.1)";
+    an_accepted_private_address_asks_for_no_owner:
+        open_vlan().declare("10.9.0.1").reports("I 198.51.100.1").unread() => "I 10.9.0.1, E 203.0.113.10";
     a_public_declaration_waits_for_its_owner:
         open_vlan().declare("198.51.100.1").unread() => "needs Owner(198.51.100.1)";
     a_declared_address_that_is_listed_keeps_its_type: open_vlan().declare("203.0.113.10") => "E 203.0.113.10";
@@ -97,6 +102,19 @@ table! {
     private_ip_declares_nothing_without_a_vlan: plain().field(Field::PrivateIp, "10.9.0.1") => "E 203.0.113.10";
     private_ip_declares_nothing_inside_the_linode_block:
         open_vlan().field(Field::PrivateIp, "192.168.140.7") => "E 203.0.113.10";
+    private_ip_declares_nothing_that_the_api_lists:
+        addressed_vlan().private().field(Field::PrivateIp, "10.9.0.1") => "I 192.168.140.7, I 10.9.0.1, E 203.0.113.10";
+    private_ip_moves_no_initialized_node:
+        addressed_vlan().private().initialized("I 192.168.140.7").field(Field::PrivateIp, "10.9.0.200")
+        => "I 192.168.140.7, I 10.9.0.1, E 203.0.113.10";
+    private_ip_takes_no_initialized_node_off_its_public_address:
+        open_vlan().initialized("E 203.0.113.10").field(Field::PrivateIp, "10.9.0.1") => "E 203.0.113.10";
+    private_ip_gets_no_initialized_node_refused:
+        addressed_vlan().initialized("I 10.9.0.1").field(Field::PrivateIp, "10.9.0.2").held("10.9.0.2")
+        => "I 10.9.0.1, E 203.0.113.10";
+    private_ip_vouches_for_an_initialized_node_s_first_address:
+        addressed_vlan().initialized("I 10.9.0.2").field(Field::PrivateIp, "10.9.0.2") => "I 10.9.0.2, E 203.0.113.10";
+    an_unreadable_private_ip_is_a_refusal: open_vlan().field(Field::PrivateIp, "eth1") => "refused: AnnotationInvalid";
     vlan_ip_wins_over_private_ip:
         open_vlan().field(Field::PrivateIp, "10.9.0.1").declare("10.9.0.2") => "I 10.9.0.2, E 203.0.113.10";
 }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    decision::Preference,
+    decision::Networks,
     model::{Family, Link},
 };
 
@@ -37,18 +37,18 @@ table! {
     a_named_vpc_beats_the_present_first_address:
         wired().vpc_name("blue").initialized("I 10.9.0.1") => "I 10.8.0.2, I 192.168.140.7, I 10.9.0.1, E 203.0.113.10";
     a_preference_beats_a_named_vpc:
-        wired().vpc_name("blue").prefer(Preference::Vlan(None))
+        wired().vpc_name("blue").prefer(Networks::Vlan(None))
         => "I 10.9.0.1, I 10.8.0.2, I 192.168.140.7, E 203.0.113.10";
     a_declaration_beats_a_preference:
-        wired().declare("10.9.0.1").prefer(Preference::Vpc(None))
+        wired().declare("10.9.0.1").prefer(Networks::Vpc(None))
         => "I 10.9.0.1, I 10.8.0.2, I 192.168.140.7, E 203.0.113.10";
     preferences_go_in_their_order:
-        wired().prefer(Preference::Cidr(net("10.9.0.0/16"))).prefer(Preference::Private).vpc_name("blue")
+        wired().prefer(Networks::Cidr(net("10.9.0.0/16"))).prefer(Networks::Private).vpc_name("blue")
         => "I 10.9.0.1, I 192.168.140.7, I 10.8.0.2, E 203.0.113.10";
     a_vlan_label_matches_in_any_case:
-        two_vlans().prefer(Preference::Vlan(Some("A".into()))) => "I 10.6.0.1, I 10.9.0.1, E 203.0.113.10";
+        two_vlans().prefer(Networks::Vlan(Some("A".into()))) => "I 10.6.0.1, I 10.9.0.1, E 203.0.113.10";
     a_vpc_label_picks_one_vpc:
-        plain().vpc(BLUE, "10.8.0.2").vpc(GREEN, "10.7.0.2").prefer(Preference::Vpc(Some("green".into())))
+        plain().vpc(BLUE, "10.8.0.2").vpc(GREEN, "10.7.0.2").prefer(Networks::Vpc(Some("green".into())))
         => "I 10.7.0.2, I 10.8.0.2, E 203.0.113.10";
     named_vpcs_go_in_the_flag_s_order:
         plain().vpc(BLUE, "10.8.0.2").vpc(GREEN, "10.7.0.2").vpc_name("green").vpc_name("blue")
@@ -71,6 +71,6 @@ table! {
         plain().vlan("a", "10.6.0.1/24").vlan("b", "10.8.0.2/24").vpc(BLUE, "10.8.0.2")
         => "I 10.8.0.2, I 10.6.0.1, E 203.0.113.10";
     an_inferred_address_belongs_to_the_open_vlan_with_the_least_label:
-        plain().private().vlan("b", "").vlan("a", "").reports("I 10.5.0.1").prefer(Preference::Vlan(Some("a".into())))
+        plain().private().vlan("b", "").vlan("a", "").reports("I 10.5.0.1").prefer(Networks::Vlan(Some("a".into())))
         => "I 10.5.0.1, I 192.168.140.7, E 203.0.113.10";
 }

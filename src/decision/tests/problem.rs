@@ -10,7 +10,7 @@ use crate::{
 
 const EVENT_NOTE_BYTES: usize = 1024;
 
-fn refusal(scene: Scene) -> Problem {
+fn refusal(scene: &Scene) -> Problem {
     scene.choose().unwrap().refusal.unwrap()
 }
 
@@ -36,30 +36,15 @@ fn assert_fits(problem: Problem, fix: &str) {
 }
 
 #[test]
-fn a_refusal_names_the_address_what_the_instance_has_and_the_fix() {
-    let problem = refusal(plain().vlan("k8s", "10.9.0.1/24").node_ip("10.5.0.1"));
-    assert_eq!(
-        problem.message,
-        "node-ip 10.5.0.1 does not belong to Linode 101 (node-a), which has 10.9.0.1 (VLAN k8s), 203.0.113.10 \
-         (public). If it is a VLAN address, annotate the Node with node.k8s.linode.com/vlan-ip=10.5.0.1. If it is an \
-         overlay address, add its network to --trusted-node-cidrs. Otherwise correct kubelet's --node-ip."
-    );
-    assert_eq!(
-        problem.command.unwrap(),
-        "kubectl annotate --overwrite node node-a node.k8s.linode.com/vlan-ip=10.5.0.1"
-    );
-}
-
-#[test]
 fn the_suggested_annotation_keeps_the_other_family_and_works() {
     let scene = plain().vlan("k8s", "10.9.0.1/24").declare("fd00::1").node_ip("10.5.0.1,fd00::1");
-    let command = refusal(scene.clone()).command.unwrap();
+    let command = refusal(&scene).command.unwrap();
     assert_eq!(scene.declare(command.rsplit('=').next().unwrap()).outcome(), "I 10.5.0.1, I fd00::1, E 203.0.113.10");
 }
 
 #[test]
 fn an_unreadable_value_is_quoted_and_stays_out_of_the_command() {
-    let problem = refusal(plain().declare("$(x)\n"));
+    let problem = refusal(&plain().declare("$(x)\n"));
     assert!(problem.message.contains(r#""$(x)\n""#), "{}", problem.message);
     assert_eq!(problem.command.unwrap(), "kubectl annotate node node-a node.k8s.linode.com/vlan-ip-");
 }
@@ -68,13 +53,19 @@ fn an_unreadable_value_is_quoted_and_stays_out_of_the_command() {
 fn address_refusals_fit_an_event_with_their_fix() {
     let (stranger, own) = (long_ipv6("2001", 0), long_ipv6("fd08", 0));
     let on_vlan = || longest().vlan(&"l".repeat(64), "10.9.0.1/24");
-    assert_fits(refusal(longest().node_ip(&stranger)), "--trusted-node-cidrs");
-    assert_fits(refusal(on_vlan().declare("100.100.100.100").node_ip(&stranger)), "correct kubelet's --node-ip.");
-    assert_fits(refusal(on_vlan().initialized(&format!("I {stranger}"))), "restart kubelet.");
-    assert_fits(refusal(on_vlan().field(Field::PrivateIp, &long_ipv6("fe80", 0))), "correct annotation");
-    assert_fits(refusal(longest().exclude("::/0")), "Set kubelet's --node-ip");
+    assert_fits(refusal(&longest().node_ip(&stranger)), "--trusted-node-cidrs");
+    assert_fits(refusal(&on_vlan().declare("100.100.100.100").node_ip(&stranger)), "correct kubelet's --node-ip.");
+    assert_fits(refusal(&on_vlan().initialized(&format!("I {stranger}"))), "restart kubelet.");
+    assert_fits(refusal(&on_vlan().field(Field::PrivateIp, &long_ipv6("fe80", 0))), "correct annotation");
+    assert_fits(refusal(&longest().exclude("::/0")), "Set kubelet's --node-ip");
+    let ula = long_ipv6("fd99", 0);
+    let on_ipv6_vlan = longest().vlan("k8s", "fd09::1/64").declare("100.100.100.100");
+    assert_fits(refusal(&on_ipv6_vlan.initialized(&format!("I {ula}"))), "restart kubelet.");
+    let mut owned = longest().node_ip(&stranger).owned(&stranger, &"o".repeat(64));
+    owned.others.owned[0].1.node = Some("h".repeat(253).into());
+    assert_fits(refusal(&owned), "correct kubelet's --node-ip.");
     let held = longest().with(|s| s.others.held.push((ip(&own), "h".repeat(253).into())));
-    assert_fits(refusal(held), "another address");
+    assert_fits(refusal(&held), "another address");
 }
 
 #[test]
@@ -82,7 +73,7 @@ fn quoted_values_fit_an_event_with_their_fix() {
     let node = longest().node;
     for unit in ["x", "\u{10ffff}", "\u{1f600}", "\""] {
         let value = unit.repeat(5000);
-        assert_fits(refusal(longest().node_ip(&value)), "Set kubelet's --node-ip");
+        assert_fits(refusal(&longest().node_ip(&value)), "Set kubelet's --node-ip");
         assert_fits(Problem::foreign(&value), "--cloud-provider=external");
         assert_fits(Problem::malformed(&node, &value), "restart kubelet");
     }

@@ -4,8 +4,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{generate::*, *};
 use crate::{
-    decision::{Candidate, Change, Choice, LeftOut},
-    model::{AddressType, Field, Interface, Link, address::is_unusable},
+    decision::{Candidate, Change, Choice, LeftOut, Source},
+    model::{AddressType, Field, Interface, Link, Node, Power, address::is_unusable},
 };
 
 fn accepted(scene: &Scene) -> Option<Choice> {
@@ -37,6 +37,8 @@ proptest! {
 
     #[test]
     fn a_second_pass_changes_nothing(scene in scene()) {
+        // A refused Node's ExternalIPs change, and a wrong one may have been the cause.
+        let scene = if accepted(&scene).is_none() && !scene.node.is_new() { scene.written() } else { scene };
         let settled = scene.clone().written();
         prop_assert_eq!(settled.change(), Change::default(), "after {}", scene.outcome());
         prop_assert_eq!(accepted(&settled).is_some(), accepted(&scene).is_some(), "after {}", scene.outcome());
@@ -52,11 +54,16 @@ proptest! {
     #[test]
     fn an_accepted_list_has_the_node_ips_first_and_each_usable_address_once(scene in scene()) {
         if let Some(choice) = accepted(&scene) {
-            let ips = Vec::from_iter(choice.published().map(Candidate::ip));
-            prop_assert!(!ips.is_empty() && ips.starts_with(&choice.claims.node_ips), "{ips:?}");
-            prop_assert_eq!(HashSet::<_>::from_iter(&ips).len(), ips.len());
-            prop_assert!(!ips.iter().any(|ip| is_unusable(*ip) || scene.policy.excludes(*ip)), "{ips:?}");
-            prop_assert!(choice.addresses()[choice.claims.node_ips.len()..].is_sorted_by_key(|a| a.kind), "{ips:?}");
+            let addresses = choice.addresses();
+            let node_ips = &choice.claims.node_ips;
+            let (leading, rest) = addresses.split_at(addresses.iter().filter(|a| node_ips.contains(&a.ip)).count());
+            let mut leading = Vec::from_iter(leading.iter().map(|address| address.ip));
+            leading.dedup();
+            prop_assert_eq!(&leading, node_ips);
+            prop_assert!(!addresses.is_empty() && rest.is_sorted_by_key(|a| a.kind), "{addresses:?}");
+            prop_assert_eq!(addresses.iter().collect::<HashSet<_>>().len(), addresses.len());
+            let barred = |c: &Candidate| is_unusable(c.ip()) || scene.policy.excludes(c, &scene.vpcs);
+            prop_assert!(!choice.published().any(barred), "{addresses:?}");
         }
     }
 
@@ -69,11 +76,34 @@ proptest! {
     }
 
     #[test]
-    fn a_refusal_changes_only_the_recorded_match(scene in scene()) {
-        if accepted(&scene).is_none() {
+    fn a_refused_new_node_gets_only_the_recorded_match(scene in scene()) {
+        if accepted(&scene).is_none() && scene.node.is_new() {
             let mut after = scene.clone().written().node;
             after.fields[Field::InstanceId as usize] = None;
             prop_assert_eq!(after, scene.node);
+        }
+    }
+
+    #[test]
+    fn a_refused_node_keeps_its_internal_ips_and_no_external_ip_that_its_instance_lacks(scene in scene()) {
+        let choice = scene.choose().unwrap();
+        if choice.refusal.is_some() && !scene.node.is_new() && scene.instance.power == Power::Running {
+            let after = scene.clone().written().node;
+            let of = |node: &Node, kind| Vec::from_iter(node.addresses.iter().filter(|a| a.kind == kind).map(|a| a.ip));
+            prop_assert_eq!(of(&after, AddressType::Internal), of(&scene.node, AddressType::Internal));
+            for ip in of(&after, AddressType::External) {
+                prop_assert!(choice.candidates.iter().any(|c| c.ip() == ip && c.source == Source::Api), "{ip}");
+            }
+        }
+    }
+
+    #[test]
+    fn private_ip_never_moves_an_initialized_node(scene in scene()) {
+        let first = |scene: Scene| scene.written().node.first(AddressType::Internal);
+        if !scene.node.is_new() {
+            let without = scene.clone().with(|s| s.node.fields[Field::PrivateIp as usize] = None);
+            let harmless = [scene.node.first(AddressType::Internal), first(without)];
+            prop_assert!(harmless.contains(&first(scene)));
         }
     }
 

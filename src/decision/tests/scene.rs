@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::{
     decision::{
-        Change, Choice, Machine, Need, Others, Policy, Preference, choose,
+        Change, Choice, Machine, Need, Networks, Others, Owner, Policy, choose,
         early::{self, BulkFacts},
         policy::Selector,
     },
@@ -48,7 +48,7 @@ pub fn show(addresses: &[Address]) -> String {
 #[derive(Clone, Debug, Default)]
 pub struct Neighbours {
     pub held: Vec<(IpAddr, Arc<str>)>,
-    pub owned: Vec<(IpAddr, InstanceId)>,
+    pub owned: Vec<(IpAddr, Owner)>,
     /// Neither list has been confirmed by a read.
     pub unread: bool,
 }
@@ -61,11 +61,11 @@ impl Others for Neighbours {
         }
     }
 
-    fn owner(&self, ip: IpAddr) -> Result<Option<InstanceId>, Need> {
+    fn owner(&self, ip: IpAddr) -> Result<Option<Owner>, Need> {
         if self.unread {
             return Err(Need::Owner(ip));
         }
-        Ok(self.owned.iter().find(|(owned, _)| *owned == ip).map(|(_, id)| *id))
+        Ok(self.owned.iter().find(|(owned, _)| *owned == ip).map(|(_, owner)| owner.clone()))
     }
 }
 
@@ -187,8 +187,10 @@ impl Scene {
         self.with(|s| s.others.held.push((ip(address), "node-b".into())))
     }
 
-    pub fn owned(self, address: &str, id: u64) -> Self {
-        self.with(|s| s.others.owned.push((ip(address), InstanceId(id))))
+    /// By Linode 202, which is Node node-b.
+    pub fn owned(self, address: &str, label: &str) -> Self {
+        let owner = Owner { id: InstanceId(202), label: label.into(), node: Some("node-b".into()) };
+        self.with(|s| s.others.owned.push((ip(address), owner)))
     }
 }
 
@@ -222,14 +224,18 @@ impl Scene {
     }
 
     pub fn exclude(self, cidr: &str) -> Self {
-        self.with(|s| s.policy.excluded.push(net(cidr)))
+        self.exclude_networks(Networks::Cidr(net(cidr)))
+    }
+
+    pub fn exclude_networks(self, networks: Networks) -> Self {
+        self.with(|s| s.policy.excluded.push(networks))
     }
 
     pub fn external_subnet(self, cidr: &str) -> Self {
         self.with(|s| s.policy.external_subnet = Some(net(cidr)))
     }
 
-    pub fn prefer(self, preference: Preference) -> Self {
+    pub fn prefer(self, preference: Networks) -> Self {
         self.with(|s| s.policy.preferences.push(preference))
     }
 
@@ -282,7 +288,7 @@ impl Scene {
     pub fn change(&self) -> Change {
         let (choice, mut change) = (self.choose().unwrap(), Change::default());
         if choice.refusal.is_some() {
-            change.refuse(&self.node, &self.instance);
+            change.refuse(&self.node, &self.instance, &choice);
         } else {
             change.describe(&self.node, &self.instance, &self.policy);
             change.accept(&self.node, &self.instance, &choice);

@@ -5,7 +5,7 @@ use crate::model::{self, Generation, InstanceId, Interface, Interfaces, Link, Po
 
 const SUBNET: Subnet = Subnet { vpc: 7, id: 8 };
 
-fn decode<T: DeserializeOwned>(reply: Value) -> serde_json::Result<T> {
+fn decode<T: DeserializeOwned>(reply: impl std::fmt::Display) -> serde_json::Result<T> {
     serde_json::from_str(&reply.to_string())
 }
 
@@ -26,8 +26,8 @@ fn configs(profiles: &[Value]) -> Interfaces {
     from_configs(profiles.iter().map(|rows| decode(json!({ "id": 55, "interfaces": rows })).unwrap()).collect())
 }
 
-fn interfaces(rows: Value) -> Interfaces {
-    decode::<InterfaceList>(json!({ "interfaces": rows })).unwrap().into()
+fn interfaces(rows: impl Into<Value>) -> Interfaces {
+    decode::<InterfaceList>(json!({ "interfaces": rows.into() })).unwrap().into()
 }
 
 fn active(link: Link) -> Interface {
@@ -81,6 +81,27 @@ fn an_old_or_sparse_instance_is_a_legacy_one() {
         assert_eq!(Vec::from_iter(instance.addresses()), [ip("203.0.113.10")]);
         assert_eq!((instance.generation, &*instance.plan), (Generation::ConfigProfiles, ""));
     }
+}
+
+#[test]
+fn an_unreadable_address_fails_its_instance_and_no_other() {
+    for odd in
+        [json!({ "id": 2, "ipv4": ["203.0.113.2", "not-an-address"] }), json!({ "id": 2, "ipv6": "2001:db8::/200" })]
+    {
+        let body = json!({ "data": [{ "id": 1 }, odd, { "id": 3 }], "pages": 1 }).to_string();
+        let page = Page::<Instance>::decode(body.as_bytes(), true).unwrap();
+        assert_eq!(Vec::from_iter(page.rows.into_iter().map(|row| model::Instance::from(row).id.0)), [1, 3]);
+        assert!(decode::<Instance>(odd).err().unwrap().to_string().contains("is not an IP address"));
+    }
+}
+
+#[test]
+fn an_unreadable_address_fails_the_interfaces_and_routes_that_hold_it() {
+    let config = json!({ "interfaces": [{ "purpose": "vlan", "ipam_address": "10.9.0/24" }] });
+    assert!(decode::<interfaces::Config>(config).is_err());
+    let vpc = json!({ "vpc": { "ipv4": { "addresses": [{ "address": "10.8.0.2", "nat_1_1_address": "?" }] } } });
+    assert!(decode::<InterfaceList>(json!({ "interfaces": [vpc] })).is_err());
+    assert!(decode::<Ips>(json!({ "ipv4": {}, "ipv6": { "global": [{ "range": "x", "prefix": 64 }] } })).is_err());
 }
 
 #[test]
