@@ -9,10 +9,12 @@ use crate::{
     commands::{Output, discover, explain, plan},
     controller,
     settings::Flags,
+    stderr,
 };
 
 /// go-netaddrs refuses a longer message.
 const MAX_DISCOVER_MESSAGE_BYTES: usize = 1000;
+const USAGE_ERROR: u8 = 2;
 
 /// Kubernetes node controller for Linode. With no command, runs the controller.
 #[derive(Parser)]
@@ -49,18 +51,32 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, flags } = Cli::parse();
+    std::panic::set_hook(Box::new(|panic| {
+        stderr::line(panic);
+        stderr::flush();
+    }));
+    let Cli { command, flags } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(mistake) if mistake.use_stderr() => return fail(&mistake.to_string(), USAGE_ERROR),
+        Err(help) => help.exit(),
+    };
     // For these two, 1 would mean "there are changes".
     let failure = if matches!(command, Some(Command::Plan(_) | Command::Explain(_))) { 2 } else { 1 };
     let limit = if matches!(command, Some(Command::Discover(_))) { MAX_DISCOVER_MESSAGE_BYTES } else { usize::MAX };
     match run(command, &flags).and_then(|output| print(&output)) {
         Ok(status) => status.into(),
         Err(error) => {
-            let message = causes(&*error);
-            eprintln!("error: {}", &message[..message.floor_char_boundary(limit)]);
-            failure.into()
+            // Before it is cut, since the rest of a token would no longer look like one.
+            let message = stderr::redact(&causes(&*error)).into_owned();
+            fail(&format!("error: {}", &message[..message.floor_char_boundary(limit)]), failure)
         }
     }
+}
+
+fn fail(message: &str, status: u8) -> ExitCode {
+    stderr::line(message.trim_end());
+    stderr::flush();
+    status.into()
 }
 
 fn run(command: Option<Command>, flags: &Flags) -> anyhow::Result<Output> {
@@ -99,6 +115,7 @@ fn block_on<T, E: Into<anyhow::Error>>(work: impl Future<Output = Result<T, E>>)
 }
 
 fn print(output: &Output) -> anyhow::Result<u8> {
+    stderr::flush();
     match std::io::stdout().write_all(output.text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(output.status),

@@ -3,6 +3,9 @@
 //! Facts flow one way: [`linode`] → [`inventory`] → [`planner`], which applies the pure rules in [`decision`] →
 //! [`controller`], which writes through [`kubernetes`].
 
+// Those macros panic on a closed stderr and block on a full one: see the `stderr` module.
+#![warn(clippy::print_stderr)]
+
 mod addr;
 mod backoff;
 pub mod cli;
@@ -23,6 +26,7 @@ mod model;
 mod planner;
 mod service_addresses;
 mod settings;
+mod stderr;
 mod telemetry;
 #[allow(dead_code)]
 mod timers;

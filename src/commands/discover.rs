@@ -54,7 +54,7 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
         None => return Err(Error::Query("the query needs provider=linode or provider=k8s".into())),
     };
     if ips.is_empty() {
-        eprintln!("no address matches the query");
+        crate::stderr::line("no address matches the query");
     }
     sort_across_machines(&mut ips, Family::V4);
     Ok(ips.iter().map(|ip| format!("{ip}\n")).collect::<String>().into())

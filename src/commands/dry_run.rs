@@ -151,7 +151,10 @@ impl Progress {
         }
         self.next = Instant::now() + Duration::from_millis(500);
         if std::io::stderr().is_terminal() && (self.shown || client.is_rate_limited(Lane::FollowUp)) {
-            eprint!("\r{done} of {} Nodes checked; keeping within Linode's rate limit\x1b[K", self.total);
+            crate::stderr::write(&format!(
+                "\r{done} of {} Nodes checked; keeping within Linode's rate limit\x1b[K",
+                self.total
+            ));
             self.shown = true;
         }
     }
@@ -160,7 +163,7 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if self.shown {
-            eprint!("\r\x1b[K");
+            crate::stderr::write("\r\x1b[K");
         }
     }
 }

@@ -78,7 +78,7 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
     });
     let status = status.max().unwrap_or(0);
     if let Some(error) = run.verdicts.values().find_map(|verdict| verdict.failure.as_ref()) {
-        eprintln!("error: the plan is incomplete: {error}");
+        crate::stderr::line(format_args!("error: the plan is incomplete: {error}"));
     }
     let plan = Plan { unchanged: run.verdicts.len() - nodes.len(), nodes, warnings: network_moves(&run) };
     Ok(Output { text: args.output.render(&plan, Plan::text), status })

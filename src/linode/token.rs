@@ -15,6 +15,10 @@ const MAX_BYTES: u64 = 4096;
 pub enum TokenError {
     #[error("no Linode API token: set LINODE_API_TOKEN, or put it in the file {0:?} (LINODE_API_TOKEN_FILE)")]
     Missing(PathBuf),
+    #[error(
+        "no Linode API token: LINODE_API_TOKEN_FILE names no file. If it holds the token itself, use LINODE_API_TOKEN"
+    )]
+    NoPath,
     #[error("LINODE_API_TOKEN_FILE: cannot read {0:?}: {1}")]
     Unreadable(PathBuf, io::Error),
     #[error("{0}: a token is one line of at most {MAX_BYTES} ASCII characters without spaces; check how it was pasted")]
@@ -43,6 +47,8 @@ impl Token {
         match (read(&file)?, fallback) {
             (Some(value), _) => Ok(Self::new(value, Some(file))),
             (None, Some((source, text))) => Ok(Self { file: Some(file), ..Self::fixed(&text, source)? }),
+            // A value without a directory is not quoted, since it may be the token.
+            (None, None) if file.parent() == Some("".as_ref()) => Err(TokenError::NoPath),
             (None, None) => Err(TokenError::Missing(file)),
         }
     }

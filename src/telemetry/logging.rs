@@ -18,7 +18,8 @@ impl Logging {
         };
         let filter =
             EnvFilter::new(std::env::var("RUST_LOG").ok().filter(|v| !v.is_empty()).unwrap_or(directives.into()));
-        let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+        let builder =
+            tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| crate::stderr::Writer).with_target(false);
         if self.json {
             builder.json().flatten_event(true).init();
         } else {
