@@ -1,19 +1,16 @@
 //! Instances, and Nodes about as large as a real kubelet's.
 
-use std::time::Duration;
-
 use k8s_openapi::api::core::v1::{ContainerImage, Node, NodeStatus};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Instance, Linode, Nic, NodeFixture, NodeView,
+    Instance, Nic, NodeFixture, NodeView,
     node::{PRIVATE_IP, PUBLIC_IPV6},
 };
 
-pub const LATENCY: Duration = Duration::from_millis(100);
 const FIRST_ID: u64 = 1000;
 
-#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Network {
     Private,
@@ -22,7 +19,7 @@ pub enum Network {
 }
 
 /// An account of legacy-interface instances, the costlier kind to read, of which some or all are Nodes.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fleet {
     pub nodes: u64,
     pub instances: u64,
@@ -30,6 +27,11 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    /// The ids of all instances.
+    pub fn ids(self) -> impl Iterator<Item = u64> {
+        FIRST_ID..FIRST_ID + self.instances
+    }
+
     /// The ids of the Nodes' instances, spread over the account.
     pub fn members(self) -> impl Iterator<Item = u64> {
         (0..self.nodes).map(move |position| FIRST_ID + position * (self.instances / self.nodes))
@@ -40,20 +42,16 @@ impl Fleet {
         std::array::from_fn(|position| FIRST_ID + self.instances + position as u64)
     }
 
-    /// A new simulator, so with its whole budget.
-    pub async fn account(self) -> Linode {
-        let linode = Linode::start().await;
-        linode.configure(|settings| settings.latency = LATENCY);
-        (FIRST_ID..FIRST_ID + self.instances).for_each(|id| linode.add(self.instance(id)));
-        linode
-    }
-
     pub fn internal_ip(self, id: u64) -> String {
         match self.network {
             Network::Private => Instance::private_ipv4(id),
             Network::Vpc => Instance::nth_address([10, 7, 0, 0], id),
             Network::Vlan => Instance::nth_address([10, 9, 0, 0], id),
         }
+    }
+
+    pub fn external_ips(self, id: u64) -> [String; 2] {
+        [Instance::public_ipv4(id), self.instance(id).ipv6.unwrap_or_default()]
     }
 
     pub fn instance(self, id: u64) -> Instance {
@@ -89,10 +87,12 @@ impl Fleet {
         node
     }
 
+    /// The whole job: a Node that still lacks its ExternalIPs is not done.
     pub fn is_initialized(self, id: u64, node: &Node) -> bool {
         node.is_initialized()
             && node.provider_id() == Some(&format!("linode://{id}"))
             && node.internal_ips().first() == Some(&self.internal_ip(id).as_str())
+            && node.external_ips() == self.external_ips(id)
     }
 }
 

@@ -1,10 +1,12 @@
-//! The program behind `hack/bench`.
+//! The program behind `hack/bench`. Scenarios are listed in [`scenarios`].
 
-mod commands;
-mod controller;
+#![expect(clippy::cast_precision_loss, reason = "the counts are far below 2^52")]
+
+mod account;
 mod fixtures;
 mod rig;
 mod scenario;
+mod scenarios;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -13,14 +15,15 @@ use std::{
     process::{Command, Stdio},
 };
 
+use account::Route;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use rig::{Contender, Rig};
 use scenario::Scenario;
 use serde_json::Value;
 
-/// Measures the controller against a real kube-apiserver and a simulated Linode API with 100 ms of latency and the
-/// documented rate limits, all on loopback. Scenarios are named WORK_NODES_NETWORK.
+/// Measures the controller against a real kube-apiserver and a simulated Linode API, which has the documented rate
+/// limits and lies behind TLS and a slow link. All of it is on loopback. Scenarios are named WORK_NODES_NETWORK.
 #[derive(Parser)]
 #[command(
     name = "hack/bench",
@@ -44,6 +47,8 @@ struct Arguments {
     /// A flag for the peer; can be repeated
     #[arg(long, value_name = "FLAG", requires = "peer", allow_hyphen_values = true)]
     peer_flag: Vec<String>,
+    #[command(flatten)]
+    route: Route,
 }
 
 fn program(path: &str) -> std::io::Result<PathBuf> {
@@ -54,19 +59,19 @@ fn program(path: &str) -> std::io::Result<PathBuf> {
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if arguments.list {
-        for scenario in Scenario::all() {
+        for scenario in scenarios::all() {
             println!("{scenario}{}", if scenario.slow { " (slow)" } else { "" });
         }
         return Ok(());
     }
-    let scenarios = Scenario::select(&arguments.names)?;
+    let scenarios = scenario::select(scenarios::all(), &arguments.names)?;
     let ours = Contender { binary: arguments.binary.map_or_else(build_release, Ok)?, peer_flags: None };
     let peer = arguments.peer.map(|binary| Contender { binary, peer_flags: Some(arguments.peer_flag) });
 
     let mut failures = 0;
     for group in scenarios.chunk_by(Scenario::shares_cluster_with) {
         for contender in [&ours].into_iter().chain(&peer) {
-            failures += run(group, contender).await?;
+            failures += run(group, contender, arguments.route).await?;
         }
     }
     ensure!(failures == 0, "{failures} scenarios failed");
@@ -74,15 +79,17 @@ async fn main() -> Result<()> {
 }
 
 /// Prints a line for each scenario, and returns how many failed.
-async fn run(group: &[Scenario], contender: &Contender) -> Result<usize> {
+async fn run(group: &[Scenario], contender: &Contender, route: Route) -> Result<usize> {
     let (mut clean_rig, mut failures) = (None, 0);
-    for scenario in group.iter().filter(|it| !contender.is_peer() || !it.work.is_command()) {
+    for scenario in group.iter().filter(|it| !contender.is_peer() || it.for_peer) {
         let rig = match clean_rig.take() {
             Some(rig) => rig,
-            None => Rig::start(scenario, contender.clone()).await.with_context(|| format!("preparing {scenario}"))?,
+            None => {
+                Rig::start(scenario, contender.clone(), route).await.with_context(|| format!("preparing {scenario}"))?
+            }
         };
         let name = format!("{scenario}{}", if contender.is_peer() { " (peer)" } else { "" });
-        match scenario.work.measure(&rig).await {
+        match (scenario.measure)(&rig).await {
             Ok(figures) => {
                 println!("{name:<36} {figures}");
                 clean_rig = Some(rig);

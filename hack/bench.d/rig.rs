@@ -16,16 +16,18 @@ use kube::{
     config::Kubeconfig,
 };
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{
+    account::{Account, Route},
     fixtures::{self, Fleet, Network},
-    scenario::{Scenario, Work},
-    support::{Cluster, ClusterOptions, Launch, Linode, seconds},
+    scenario::{Scenario, Start},
+    support::{Cluster, ClusterOptions, Controller, Launch, seconds, usage},
 };
 
 /// Longer than the five minutes that a controller may wait between listings.
 const LONGEST_WAIT: Duration = seconds(400);
+pub const START_UP: Duration = seconds(3);
 /// The controller's default for `--concurrent-node-syncs`.
 const CONCURRENT_WRITES: usize = 32;
 
@@ -46,15 +48,16 @@ pub struct Rig {
     pub cluster: Cluster,
     pub fleet: Fleet,
     pub contender: Contender,
+    pub route: Route,
     nodes: Api<Node>,
     writer: Client,
 }
 
 impl Rig {
-    pub async fn start(scenario: &Scenario, contender: Contender) -> Result<Self> {
-        let Scenario { work, fleet, .. } = *scenario;
-        let flags = match work {
-            Work::Pushback => vec!["--enable-priority-and-fairness=false", "--max-mutating-requests-inflight=4"],
+    pub async fn start(scenario: &Scenario, contender: Contender, route: Route) -> Result<Self> {
+        let Scenario { fleet, start, .. } = *scenario;
+        let flags = match start {
+            Start::Overloaded => vec!["--enable-priority-and-fairness=false", "--max-mutating-requests-inflight=4"],
             _ => vec![],
         };
         let cluster = Cluster::start_with(ClusterOptions {
@@ -69,16 +72,39 @@ impl Rig {
         }
         let administrator = cluster.client().await?;
         // Direct writes pay for the same authorization as the controller's, but only an administrator escapes 429s.
-        let writer = if work == Work::Pushback { administrator.clone() } else { controller_client(&cluster).await? };
-        let rig = Self { cluster, fleet, contender, nodes: Api::all(administrator), writer };
-        if !work.is_burst() {
+        let writer =
+            if start == Start::Overloaded { administrator.clone() } else { controller_client(&cluster).await? };
+        let rig = Self { cluster, fleet, contender, route, nodes: Api::all(administrator), writer };
+        if matches!(start, Start::Shared | Start::Settled) {
             rig.register(fleet.members().map(|id| fleet.settled_node(id))).await?;
         }
         Ok(rig)
     }
 
-    pub fn controller(&self, linode: &Linode) -> Launch {
-        let launch = Launch::new(&self.cluster, linode).binary(&self.contender.binary);
+    /// A new account, so with its whole budget, in which the fleet booted a day ago.
+    pub async fn account(&self) -> Result<Account> {
+        let account = self.empty_account().await?;
+        account.a_day_ago(|| account.boot(self.fleet, self.fleet.ids()));
+        Ok(account)
+    }
+
+    pub async fn empty_account(&self) -> Result<Account> {
+        Account::start(&self.cluster, self.route).await
+    }
+
+    /// Starts a controller, and gives it time for its first listings.
+    pub async fn started(&self, launch: Launch) -> Result<Controller> {
+        let controller = launch.spawn()?;
+        if !self.contender.is_peer() {
+            controller.ready().await?;
+        }
+        sleep(START_UP).await;
+        controller.ensure_running()?;
+        Ok(controller)
+    }
+
+    pub fn controller(&self, account: &Account) -> Launch {
+        let launch = account.direct(Launch::new(&self.cluster, account)).binary(&self.contender.binary);
         let launch = if self.fleet.network == Network::Vpc { launch.arg("--vpc-names=cluster") } else { launch };
         let Some(flags) = &self.contender.peer_flags else { return launch };
         flags.iter().fold(launch.without("--http-address").env("LINODE_REGION", "us-ord"), Launch::arg)
@@ -151,6 +177,10 @@ impl Rig {
         let (result, ()) = tokio::try_join!(action, async { timeout(LONGEST_WAIT, follow).await.unwrap_or(Ok(())) })?;
         Ok((result, times))
     }
+}
+
+pub fn peak(controller: &Controller) -> Result<String> {
+    Ok(format!("peak {:.1} MiB", usage::memory_mib(controller.pid(), "VmHWM")?))
 }
 
 pub async fn concurrently<T>(items: impl IntoIterator<Item = T>, work: impl AsyncFn(T) -> Result<()>) -> Result<()> {

@@ -1,131 +1,110 @@
-//! What can be measured, and under which names.
+//! A scenario is one kind of work on one fleet.
 
 use std::fmt;
 
 use anyhow::{Result, ensure};
+use futures::future::LocalBoxFuture;
 
 use crate::{
-    commands, controller,
     fixtures::{Fleet, Network},
     rig::Rig,
-    support::seconds,
 };
 
-#[derive(Clone, Copy, PartialEq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-pub enum Work {
-    Burst,
-    /// A burst while the API server answers 429.
-    Pushback,
-    Steady,
-    Join,
-    Change,
-    Rest,
-    /// A rest that is long enough to hold a bulk listing.
-    LongRest,
-    Plan,
-    Explain,
-    Discover,
-    Addr,
-}
+/// Returns one line of figures.
+type Measure = for<'a> fn(&'a Rig) -> LocalBoxFuture<'a, Result<String>>;
 
-impl Work {
-    pub fn is_command(self) -> bool {
-        matches!(self, Self::Plan | Self::Explain | Self::Discover | Self::Addr)
-    }
-
-    pub fn is_burst(self) -> bool {
-        matches!(self, Self::Burst | Self::Pushback)
-    }
-
-    pub async fn measure(self, rig: &Rig) -> Result<String> {
-        match self {
-            Self::Burst | Self::Pushback => controller::burst(rig).await,
-            Self::Steady => controller::steady(rig).await,
-            Self::Join => controller::join(rig).await,
-            Self::Change => controller::change(rig).await,
-            Self::Rest => controller::rest(rig, seconds(60)).await,
-            Self::LongRest => controller::rest(rig, seconds(300)).await,
-            Self::Plan => commands::plan(rig).await,
-            Self::Explain => commands::explain(rig).await,
-            Self::Discover => commands::discover(rig).await,
-            Self::Addr => commands::addr(rig).await,
-        }
-    }
+/// The cluster that a measurement finds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Start {
+    /// No Nodes yet.
+    Empty,
+    /// No Nodes yet, and an API server that answers 429 beyond four writes at once.
+    Overloaded,
+    /// The fleet's Nodes, with nothing to change.
+    Settled,
+    /// Settled, and to be left so for the next measurement.
+    Shared,
 }
 
 #[derive(Clone, Copy)]
+pub struct Work {
+    name: &'static str,
+    measure: Measure,
+    start: Start,
+    for_peer: bool,
+}
+
+impl Work {
+    pub fn new(name: &'static str, measure: Measure) -> Self {
+        Self { name, measure, start: Start::Shared, for_peer: true }
+    }
+
+    pub fn starting(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// For work that another controller cannot do.
+    pub fn ours_only(self) -> Self {
+        Self { for_peer: false, ..self }
+    }
+
+    pub fn on(self, nodes: u64, network: Network) -> Scenario {
+        let Self { name, measure, start, for_peer } = self;
+        let fleet = Fleet { nodes, instances: nodes, network };
+        Scenario { name: format!("{name}_{nodes}_{network}"), measure, start, for_peer, fleet, slow: false }
+    }
+}
+
 pub struct Scenario {
-    pub work: Work,
+    name: String,
+    pub measure: Measure,
+    pub start: Start,
+    pub for_peer: bool,
     pub fleet: Fleet,
     /// Left out unless it is named in full.
     pub slow: bool,
 }
 
 impl Scenario {
-    pub fn all() -> Vec<Self> {
-        use Network::{Private, Vlan, Vpc};
-        use Work::{Addr, Burst, Change, Discover, Explain, Join, LongRest, Plan, Pushback, Rest, Steady};
-        let fleet = |nodes, network| Fleet { nodes, instances: nodes, network };
-        let in_large_account = Fleet { instances: 10_000, ..fleet(10, Vpc) };
-        // As (fleet, default work, slow work).
-        let table: &[(Fleet, &[Work], &[Work])] = &[
-            (fleet(10, Private), &[Burst, Discover, Addr], &[Rest]),
-            (fleet(10, Vpc), &[Burst, Discover], &[]),
-            (fleet(10, Vlan), &[Burst, Steady, Join, Change, Plan, Explain, Discover], &[]),
-            (in_large_account, &[Burst, Steady, Plan], &[Rest, LongRest]),
-            (fleet(100, Private), &[Change], &[]),
-            (fleet(150, Vlan), &[Burst], &[]),
-            (fleet(500, Private), &[Burst, Plan], &[Pushback, Rest]),
-            (fleet(500, Vpc), &[Burst], &[]),
-            // At 200 paged requests a minute, verifying more new VLAN Nodes than that takes minutes.
-            (fleet(500, Vlan), &[Steady, Join, Change, Explain], &[Burst]),
-            (fleet(1000, Private), &[Burst, Pushback, Rest], &[LongRest]),
-            (fleet(1000, Vpc), &[Burst, Join], &[]),
-            (fleet(1000, Vlan), &[Join], &[]),
-            (fleet(5000, Private), &[Burst, Plan, Discover], &[Pushback, Steady, Rest, LongRest]),
-            (fleet(5000, Vpc), &[], &[Burst, Discover]),
-            (fleet(5000, Vlan), &[Steady, Join, Change, Explain], &[]),
-            (fleet(20_000, Private), &[], &[Burst]),
-            (fleet(20_000, Vlan), &[], &[Steady, Join, Change]),
-        ];
-        let row = |&(fleet, default, slow): &(Fleet, &[Work], &[Work])| {
-            let scenario = |&work| Self { work, fleet, slow: slow.contains(&work) };
-            default.iter().chain(slow).map(scenario).collect::<Vec<_>>()
-        };
-        table.iter().flat_map(row).collect()
+    pub fn slow(self) -> Self {
+        Self { slow: true, ..self }
     }
 
-    pub fn select(names: &[String]) -> Result<Vec<Self>> {
-        let mut scenarios = Self::all();
-        for name in names {
-            ensure!(
-                scenarios.iter().any(|it| it.answers_to(name)),
-                "{name:?} selects nothing; --list gives the names, and a slow scenario needs its whole name"
-            );
-        }
-        scenarios.retain(|it| if names.is_empty() { !it.slow } else { names.iter().any(|name| it.answers_to(name)) });
-        Ok(scenarios)
+    /// The same Nodes in a larger account.
+    pub fn among(self, instances: u64) -> Self {
+        let network = format!("_{}", self.fleet.network);
+        let name = self.name.replace(&network, &format!("_of_{instances}{network}"));
+        Self { name, fleet: Fleet { instances, ..self.fleet }, ..self }
+    }
+
+    /// For work whose size is not the number of Nodes.
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn shares_cluster_with(&self, next: &Self) -> bool {
+        self.fleet == next.fleet && self.start == Start::Shared && next.start == Start::Shared
     }
 
     fn answers_to(&self, name: &str) -> bool {
-        let (own, name) = (self.to_string(), name.trim().to_lowercase());
-        own == name || (!self.slow && own.contains(&name))
-    }
-
-    /// All work but a burst finds a settled cluster and leaves it so.
-    pub fn shares_cluster_with(&self, next: &Self) -> bool {
-        self.fleet == next.fleet && !self.work.is_burst() && !next.work.is_burst()
+        let name = name.trim().to_lowercase();
+        self.name == name || (!self.slow && self.name.contains(&name))
     }
 }
 
 impl fmt::Display for Scenario {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (work, Fleet { nodes, instances, network }) = (self.work, self.fleet);
-        match work {
-            Work::Addr => write!(formatter, "{work}"),
-            _ if instances > nodes => write!(formatter, "{work}_{nodes}_of_{instances}_{network}"),
-            _ => write!(formatter, "{work}_{nodes}_{network}"),
-        }
+        formatter.write_str(&self.name)
     }
+}
+
+pub fn select(mut scenarios: Vec<Scenario>, names: &[String]) -> Result<Vec<Scenario>> {
+    for name in names {
+        ensure!(
+            scenarios.iter().any(|it| it.answers_to(name)),
+            "{name:?} selects nothing; --list gives the names, and a slow scenario needs its whole name"
+        );
+    }
+    scenarios.retain(|it| if names.is_empty() { !it.slow } else { names.iter().any(|name| it.answers_to(name)) });
+    Ok(scenarios)
 }
