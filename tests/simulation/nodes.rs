@@ -1,0 +1,63 @@
+//! The Node controller's topic: machines that come, change and go, and the address and lifecycle rules.
+
+mod always;
+mod fleet;
+mod in_the_end;
+mod machine;
+mod operations;
+mod view;
+
+use anyhow::Result;
+use fleet::Fleet;
+use operations::Operation;
+use strum::VariantArray;
+
+use crate::{
+    api_server::Write,
+    topic::{Topic, Unsettled},
+    world::World,
+};
+
+pub struct Nodes {
+    fleet: Fleet,
+    /// What this episode draws from.
+    operations: Vec<Operation>,
+    ledger: always::Ledger,
+}
+
+impl Nodes {
+    pub fn new(world: &mut World) -> Self {
+        Self { fleet: Fleet::new(world), operations: vec![], ledger: always::Ledger::default() }
+    }
+}
+
+impl Topic for Nodes {
+    fn flags(&mut self, world: &mut World) -> Vec<String> {
+        let prefers_vlan = world.chance(30);
+        self.fleet.prefer_vlan(prefers_vlan);
+        if prefers_vlan { vec!["--prefer-networks=vlan".into()] } else { vec![] }
+    }
+
+    fn begin(&mut self, world: &mut World) {
+        self.operations = (0..4).filter_map(|_| world.random.choice(Operation::VARIANTS).copied()).collect();
+    }
+
+    fn act(&mut self, world: &mut World) {
+        if !(world.chance(30) && operations::continue_one(&mut self.fleet, world)) {
+            let operation = self.operations[world.random.usize(..self.operations.len())];
+            operation.apply(&mut self.fleet, world);
+        }
+    }
+
+    fn finish(&mut self, world: &mut World) {
+        while operations::continue_one(&mut self.fleet, world) {}
+    }
+
+    fn check_write(&mut self, _: &World, write: &Write) -> Result<()> {
+        if write.collection == "nodes" { self.ledger.check(&self.fleet, write) } else { Ok(()) }
+    }
+
+    fn unsettled(&self, world: &World) -> Vec<Unsettled> {
+        in_the_end::unsettled(&self.fleet, world)
+    }
+}

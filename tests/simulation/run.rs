@@ -1,0 +1,203 @@
+//! One run: episodes of operations under a few troubles, each followed by a calm in which all must come right.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use strum::VariantArray;
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    leader::Term,
+    support::{linode::Budget, seconds},
+    topic::{Topic, Topics},
+    trace,
+    weather::{BACKOFF, Trouble},
+    world::World,
+};
+
+const EPISODES: usize = 6;
+/// How long all must stay right, so that a late reply has its chance to do harm.
+const STAYS_SETTLED: Duration = seconds(10);
+const LEASE_DURATION: Duration = seconds(15);
+/// The documented pace at which interfaces are read again, in case the feed missed a change.
+const ROTATION: Duration = seconds(20);
+const POLLS_AT_LEAST_EVERY: Duration = seconds(15);
+
+pub struct Run {
+    world: World,
+    topics: Vec<Box<dyn Topic>>,
+    term: Option<Term>,
+    has_feed: bool,
+    /// What this episode's troubles add to every limit.
+    allowance: Duration,
+}
+
+impl Run {
+    pub fn new(seed: u64, topics: Topics) -> Result<Self> {
+        let mut world = World::new(seed)?;
+        let withheld = ["events", "ips"].get(world.random.usize(..12)).copied();
+        if let Some(withheld) = withheld {
+            trace::note("TOKEN", format_args!("lacks the scope {withheld}"));
+            let scopes = ["linodes", "ips", "events", "vpc", "nodebalancers", "firewall"].into_iter();
+            let scopes: Vec<_> = scopes.filter(|it| *it != withheld).map(|it| format!("{it}:read_write")).collect();
+            world.linode.configure(|settings| settings.scopes = scopes.join(" "));
+        }
+        let topics = topics(&mut world);
+        Ok(Self { world, topics, term: None, has_feed: withheld != Some("events"), allowance: Duration::ZERO })
+    }
+
+    pub async fn all(mut self) -> Result<()> {
+        for episode in 1..=EPISODES {
+            let troubles = self.forecast();
+            trace::note("EPISODE", format_args!("{episode}: {troubles:?}"));
+            let outcome = self.episode(&troubles).await;
+            outcome.with_context(|| format!("episode {episode}, {troubles:?}"))?;
+        }
+        Ok(())
+    }
+
+    fn forecast(&mut self) -> BTreeSet<Trouble> {
+        let random = &mut self.world.random;
+        let count = [0, 1, 1, 1, 1, 2, 2, 3][random.usize(..8)];
+        (0..count).filter_map(|_| random.choice(Trouble::VARIANTS).copied()).collect()
+    }
+
+    async fn episode(&mut self, troubles: &BTreeSet<Trouble>) -> Result<()> {
+        self.allowance = Duration::ZERO;
+        self.world.weather.set(troubles.clone());
+        if troubles.contains(&Trouble::BudgetSpent) {
+            self.world.linode.spend(Budget::Paged, 200 - self.world.random.u32(..6));
+        }
+        for topic in &mut self.topics {
+            topic.begin(&mut self.world);
+        }
+        let restarts = if troubles.contains(&Trouble::SlowFeed) { 70 } else { 20 };
+        if self.term.is_none() || self.world.chance(restarts) {
+            self.change_leader().await?;
+        }
+        // An outage must outlast the deletion grace to tempt anyone.
+        let is_long = self.world.chance(if troubles.contains(&Trouble::Amnesia) { 80 } else { 15 });
+        for _ in 0..self.world.random.u8(2..=8) {
+            self.step(if is_long { 30_000 } else { 4_000 }).await?;
+        }
+
+        trace::note("EPISODE", "the troubles end");
+        self.world.weather.set(troubles.iter().copied().filter(|it| *it == Trouble::FeedDown).collect());
+        for _ in 0..self.world.random.u8(..3) {
+            self.step(4_000).await?;
+        }
+        for topic in &mut self.topics {
+            topic.finish(&mut self.world);
+        }
+        self.world.deliver_late_events();
+        self.world.mount_token()?;
+
+        let instances = u32::try_from(self.world.linode.account(|account| account.instances().count()))?;
+        let unannounced = self.world.refresh_interval + ROTATION * instances;
+        for trouble in troubles {
+            self.allow(trouble.allowance(unannounced));
+        }
+        if !self.has_feed {
+            self.allow(unannounced);
+        }
+        trace::note("EPISODE", format_args!("the operations end; limits are {:?} longer", self.allowance));
+        self.settle().await?;
+        self.await_poll().await
+    }
+
+    fn allow(&mut self, more: Duration) {
+        self.allowance = self.allowance.max(more);
+    }
+
+    /// One operation, and a pause that is often short enough for the next to meet its effects.
+    async fn step(&mut self, longest_pause_ms: u64) -> Result<()> {
+        match self.world.random.u8(..100) {
+            0..4 => self.change_leader().await?,
+            4..9 => self.rotate_token()?,
+            9..14 => self.world.deliver_late_events(),
+            _ => {
+                let topic = self.world.random.usize(..self.topics.len());
+                self.topics[topic].act(&mut self.world);
+            }
+        }
+        let longest = [100, longest_pause_ms, longest_pause_ms][self.world.random.usize(..3)];
+        let pause = Duration::from_millis(self.world.random.u64(..longest));
+        self.pass(pause).await
+    }
+
+    fn rotate_token(&mut self) -> Result<()> {
+        self.world.linode.configure(|settings| settings.token.push('x'));
+        if self.world.chance(70) {
+            trace::note("TOKEN", "is replaced");
+            return self.world.mount_token();
+        }
+        trace::note("TOKEN", "is revoked; the new one is mounted when the operations end");
+        self.allow(BACKOFF);
+        Ok(())
+    }
+
+    async fn change_leader(&mut self) -> Result<()> {
+        let mut gap = Duration::ZERO;
+        if let Some(term) = self.term.take() {
+            if self.world.chance(60) {
+                term.stop().await?;
+            } else {
+                term.kill().await?;
+                gap = if self.world.chance(50) { LEASE_DURATION } else { seconds(1) };
+            }
+        }
+        self.check_writes()?;
+        self.allow(gap);
+        let mut flags = vec![format!("--node-status-update-frequency={}s", self.world.refresh_interval.as_secs())];
+        for topic in &mut self.topics {
+            flags.extend(topic.flags(&mut self.world));
+        }
+        self.term = Some(Term::start(gap, flags, self.world.token_file(), self.world.link()));
+        Ok(())
+    }
+
+    async fn pass(&mut self, time: Duration) -> Result<()> {
+        let term = self.term.as_mut().context("no term has begun")?;
+        tokio::select! {
+            biased;
+            failure = term.failure() => Err(failure),
+            () = sleep_until(Instant::now() + time) => self.check_writes(),
+        }
+    }
+
+    fn check_writes(&mut self) -> Result<()> {
+        for write in self.world.cluster.take_writes() {
+            for topic in &mut self.topics {
+                topic.check_write(&self.world, &write).with_context(|| write.to_string())?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        let calm = Instant::now();
+        let mut last_wrong = calm;
+        while last_wrong.elapsed() < STAYS_SETTLED {
+            self.pass(seconds(1)).await?;
+            for unsettled in self.topics.iter().flat_map(|topic| topic.unsettled(&self.world)) {
+                last_wrong = Instant::now();
+                if calm.elapsed() > unsettled.limit + self.allowance {
+                    bail!("after {} s of calm, {}", calm.elapsed().as_secs(), unsettled.what);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn await_poll(&mut self) -> Result<()> {
+        self.world.weather.set(BTreeSet::new());
+        let since = Instant::now();
+        let polls = |run: &Self| run.world.linode.count(|it| it.at >= since && it.is_event_poll() && it.status == 200);
+        while self.has_feed && polls(self) == 0 {
+            let waited = since.elapsed();
+            ensure!(waited <= POLLS_AT_LEAST_EVERY + self.allowance, "the feed has not been polled for {waited:?}");
+            self.pass(Duration::from_millis(1700)).await?;
+        }
+        Ok(())
+    }
+}
