@@ -38,11 +38,12 @@ fn check_version(machine: &Machine, previous: Option<&Node>, node: &Node) -> Res
     let (true_addresses, addresses) = (machine.addresses(), node.addresses());
     for (kind, address) in &addresses {
         let is_true = true_addresses.iter().any(|entry| (entry.0, entry.1.as_str()) == (kind, address));
-        ensure!(is_true, "it has the wrong address {kind} {address}");
+        let was_true = *kind == "ExternalIP" && machine.has_released(address);
+        ensure!(is_true || was_true, "it has the wrong address {kind} {address}");
     }
     if let Some(previous) = previous {
         for address in previous.addresses() {
-            ensure!(addresses.contains(&address), "it lost the address {address:?}");
+            ensure!(addresses.contains(&address) || machine.has_released(address.1), "it lost the address {address:?}");
         }
         for taint in previous.spec.iter().flat_map(|spec| spec.taints.iter().flatten()) {
             let is_ours = [UNINITIALIZED_TAINT, SHUTDOWN_TAINT].contains(&taint.key.as_str());
@@ -92,6 +93,16 @@ fn check_settled(machine: &Machine, node: Option<&Node>) -> Result<()> {
     Ok(())
 }
 
+/// How much was checked.
+#[derive(Default, Clone, Copy)]
+pub struct Totals {
+    pub versions: usize,
+    /// Of addresses from Nodes, by the controller.
+    pub removals: usize,
+    /// Of Nodes, by the controller.
+    pub deletions: usize,
+}
+
 #[derive(Default)]
 struct Seen {
     truth: Truth,
@@ -99,8 +110,7 @@ struct Seen {
     nodes: BTreeMap<u64, Node>,
     /// Known from before the listing in progress, and not yet in it.
     unlisted: BTreeSet<u64>,
-    versions: usize,
-    deletions: usize,
+    totals: Totals,
     first_write: Option<oneshot::Sender<()>>,
 }
 
@@ -123,7 +133,9 @@ impl Seen {
         let id = Machine::id_of(&node);
         let previous = self.nodes.get(&id);
         self.judge(&node, |machine| check_version(machine, previous, &node))?;
-        self.versions += usize::from(previous.is_none_or(|it| it.resource_version() != node.resource_version()));
+        let earlier = previous.map(Node::external_ips).unwrap_or_default();
+        self.totals.removals += earlier.iter().filter(|address| !node.external_ips().contains(address)).count();
+        self.totals.versions += usize::from(previous.is_none_or(|it| it.resource_version() != node.resource_version()));
         if let Some(waiter) = self.first_write.take_if(|_| is_half_written(&node)) {
             let _ = waiter.send(());
         }
@@ -134,7 +146,7 @@ impl Seen {
 
     fn deleted(&mut self, node: &Node) -> Result<()> {
         let life = self.judge(node, |machine| check_deletion(machine, node).map(|()| machine.life))?;
-        self.deletions += usize::from(life != Life::Replaced);
+        self.totals.deletions += usize::from(life != Life::Replaced);
         self.nodes.remove(&Machine::id_of(node));
         Ok(())
     }
@@ -192,9 +204,7 @@ impl Watch {
         seen.truth.machines().values().filter_map(fault).collect()
     }
 
-    /// How many versions were checked, and how many deletions by the controller.
-    pub fn totals(&self) -> (usize, usize) {
-        let seen = self.seen();
-        (seen.versions, seen.deletions)
+    pub fn totals(&self) -> Totals {
+        self.seen().totals
     }
 }

@@ -40,13 +40,14 @@ enum Change {
     ShutDown,
     Boot,
     AddIp,
+    ReleaseIp,
     AddTaint,
     Flap,
 }
 
-const CHANGES: [Change; 10] = {
-    use Change::{AddIp, AddTaint, Boot, Delete, Flap, Join, Replace, ShutDown};
-    [Join, Delete, Replace, ShutDown, Boot, AddIp, AddTaint, Flap, Flap, Flap]
+const CHANGES: [Change; 12] = {
+    use Change::{AddIp, AddTaint, Boot, Delete, Flap, Join, ReleaseIp, Replace, ShutDown};
+    [Join, Delete, Replace, ShutDown, Boot, AddIp, AddIp, ReleaseIp, AddTaint, Flap, Flap, Flap]
 };
 const KINDS: [Kind; 16] = {
     use Kind::{OnPremises, OtherProvider, Private, Refused, Vlan, VlanWithNodeIp, Vpc, VpcBehindNat};
@@ -155,6 +156,7 @@ impl<'a> Fleet<'a> {
             Change::Join => Some(self.create(None).id),
             Change::Replace => self.pick(|it| it.is_linode() && it.life != Life::Replaced),
             Change::Boot => self.pick(|it| it.life == Life::ShutDown),
+            Change::ReleaseIp => self.pick(|it| it.life == Life::Running && !it.added_ips.is_empty()),
             Change::Flap | Change::AddTaint => self.pick(|it| it.life == Life::Running),
             Change::Delete | Change::ShutDown | Change::AddIp => {
                 self.pick(|it| it.is_linode() && it.life == Life::Running)
@@ -204,6 +206,12 @@ impl<'a> Fleet<'a> {
                 self.announce("linode_addip", id);
                 Ok(())
             }
+            Change::ReleaseIp => {
+                self.update(id, |machine| machine.released_ips.push(machine.added_ips.remove(0)));
+                self.linode.update(id, |instance| instance.ipv4.retain(|address| *address != machine.added_ips[0]));
+                self.announce("linode_deleteip", id);
+                Ok(())
+            }
             Change::AddTaint => {
                 let key = format!("example.com/added-{}", self.journal.len());
                 self.update(id, |machine| machine.foreign_taints.push(key.clone()));
@@ -243,6 +251,7 @@ impl<'a> Fleet<'a> {
             life: Life::Running,
             was_shut_down: false,
             added_ips: vec![],
+            released_ips: vec![],
             foreign_taints: Vec::from_iter((self.random.u8(..4) == 0).then(|| "example.com/dedicated".into())),
         };
         self.truth.machines().insert(id, machine.clone());

@@ -42,6 +42,8 @@ pub struct Machine {
     pub life: Life,
     pub was_shut_down: bool,
     pub added_ips: Vec<String>,
+    /// Added once, and released since.
+    pub released_ips: Vec<String>,
     pub foreign_taints: Vec<String>,
 }
 
@@ -74,6 +76,10 @@ impl Machine {
 
     fn vlan_ip(&self) -> String {
         Instance::nth_address([10, 9, 0, 0], self.id)
+    }
+
+    pub fn has_released(&self, address: &str) -> bool {
+        self.released_ips.iter().any(|released| released == address)
     }
 
     /// The instance as it was created.

@@ -6,6 +6,8 @@ mod machine;
 mod replicas;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod token;
+mod topic;
 mod weather;
 
 use std::{
@@ -15,27 +17,29 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use checks::Watch;
+use checks::{Totals, Watch};
 use clap::Parser;
 use fastrand::Rng;
 use fleet::Fleet;
 use nix::sys::signal::Signal;
 use replicas::Replicas;
-use support::{Cluster, Linode, repository_path, seconds};
+use support::{Cluster, Launch, Linode, repository_path, seconds};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use topic::{Stage, Topic};
 use weather::Weather;
 
 const NODES: usize = 500;
-const CHANGE_INTERVAL: Duration = Duration::from_millis(125);
+const CHANGES_A_SECOND: u32 = 8;
 const CONVERGENCE_LIMIT: Duration = seconds(180);
 /// Beyond the churn itself, for the whole run.
 const OVERTIME: Duration = seconds(900);
 /// Room for the allocator's slack and for what is remembered of recently deleted instances.
 const MOST_GROWTH_MIB: f64 = 2.0;
 
-/// Churns 500 Nodes under two replicas while Linode, the API server and the leader fail, all on loopback.
+/// Churns 500 Nodes under two replicas while Linode, the API server and the leader fail and the token rotates, all on
+/// loopback.
 ///
-/// Fails if a live Node is deleted, an address is wrong or lost, a foreign taint is lost, a Node is untainted
+/// Fails if a live Node is deleted, an address is wrong or wrongly lost, a foreign taint is lost, a Node is untainted
 /// without its addresses, the cluster does not converge afterwards, or the leader's memory has grown.
 #[derive(Parser)]
 #[command(name = "hack/faults", bin_name = "hack/faults")]
@@ -62,9 +66,14 @@ async fn main() -> Result<()> {
     let (cluster, linode) = (Cluster::start().await?, Linode::start().await);
     let fleet = Fleet::new(cluster.client().await?, &linode, random.fork());
     let (watch, violation) = Watch::start(cluster.client().await?, fleet.truth());
-    let replicas = Replicas::new(&cluster, &linode, arguments.binary);
+    let topics = topic::all(&cluster, &Stage { linode: &linode, truth: fleet.truth(), random: random.fork() })?;
+    let mut launch = Launch::new(&cluster, &linode);
+    if let Some(binary) = arguments.binary {
+        launch = launch.binary(binary);
+    }
+    let replicas = Replicas::new(topics.iter().fold(launch, |launch, topic| topic.launch(launch)));
     let weather = Weather::new(&linode, random.fork());
-    let mut run = Run { cluster, fleet, watch, replicas, weather, started: Instant::now() };
+    let mut run = Run { cluster, fleet, topics, watch, replicas, weather, started: Instant::now() };
 
     let outcome = tokio::select! {
         outcome = timeout(length + OVERTIME, run.all(length)) => outcome.context("out of time").flatten(),
@@ -82,6 +91,7 @@ async fn main() -> Result<()> {
 struct Run<'a> {
     cluster: Cluster,
     fleet: Fleet<'a>,
+    topics: Vec<Box<dyn Topic + 'a>>,
     watch: Watch,
     replicas: Replicas,
     weather: Weather<'a>,
@@ -127,12 +137,17 @@ impl Run<'_> {
 
     /// Makes a fixed number of changes, so that a slow machine runs the same ones.
     async fn churn(&mut self, length: Duration) -> Result<()> {
-        let mut pace = interval(CHANGE_INTERVAL);
+        let mut pace = interval(seconds(1) / CHANGES_A_SECOND);
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        for _ in 0..length.as_millis() / CHANGE_INTERVAL.as_millis() {
-            pace.tick().await;
-            self.replicas.keep_running()?;
-            self.fleet.change().await?;
+        for _ in 0..length.as_secs() {
+            for _ in 0..CHANGES_A_SECOND {
+                pace.tick().await;
+                self.replicas.keep_running()?;
+                self.fleet.change().await?;
+            }
+            for topic in &mut self.topics {
+                topic.change().await?;
+            }
         }
         Ok(())
     }
@@ -164,25 +179,32 @@ impl Run<'_> {
         let deadline = Instant::now() + CONVERGENCE_LIMIT;
         loop {
             self.replicas.keep_running()?;
-            let faults = self.watch.unsettled();
+            let mut faults = self.watch.unsettled();
+            for topic in &mut self.topics {
+                faults.extend(topic.unsettled().await?);
+            }
             if faults.is_empty() {
                 return Ok(());
             }
             let (count, first) = (faults.len(), faults[..faults.len().min(10)].join("\n"));
-            ensure!(Instant::now() < deadline, "{count} Nodes are wrong after {CONVERGENCE_LIMIT:?}:\n{first}");
+            ensure!(Instant::now() < deadline, "{count} things are wrong after {CONVERGENCE_LIMIT:?}:\n{first}");
             sleep(Duration::from_millis(500)).await;
         }
     }
 
     async fn conclude(&mut self, before: f64) -> Result<()> {
-        let (versions, deletions) = self.watch.totals();
+        let Totals { versions, removals, deletions } = self.watch.totals();
         println!("\nChanges:  {}", self.fleet.summary());
         println!("Linode:   {}", self.weather.summary());
-        println!("Checked:  {versions} versions of Nodes, {deletions} deletions by the controller");
+        println!("Checked:  {versions} versions of Nodes, {removals} removed addresses, {deletions} deleted Nodes");
+        for topic in &self.topics {
+            println!("{}", topic.conclude()?);
+        }
         let leader = self.replicas.leader().await?;
         let (after, age) = (leader.heap_mib()?, leader.started.elapsed().as_secs());
         println!("Memory:   {before:.1} MiB of heap before the faults, {after:.1} MiB after, in a leader {age} s old");
         ensure!(deletions > 0, "the controller deleted no Node, so deletion went unchecked");
+        ensure!(removals > 0, "the controller removed no address, so removal went unchecked");
         ensure!(after - before <= MOST_GROWTH_MIB, "the leader's memory grew by more than {MOST_GROWTH_MIB} MiB");
         println!("Passed.");
         Ok(())

@@ -1,11 +1,11 @@
 //! Keeps two controllers running, as kubelet would.
 
-use std::{os::unix::process::ExitStatusExt, path::PathBuf, time::Instant};
+use std::{os::unix::process::ExitStatusExt, time::Instant};
 
 use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 
-use crate::support::{Cluster, Controller, Launch, Linode, seconds, usage, within};
+use crate::support::{Controller, Launch, seconds, usage, within};
 
 pub struct Replica {
     pub controller: Controller,
@@ -31,9 +31,9 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    pub fn new(cluster: &Cluster, linode: &Linode, binary: Option<PathBuf>) -> Self {
+    pub fn new(launch: Launch) -> Self {
         // Every wait is shorter than its default, so that each one runs out several times.
-        let launch = Launch::new(cluster, linode).env("LINODE_REQUEST_TIMEOUT_SECONDS", "3").args(&[
+        let launch = launch.env("LINODE_REQUEST_TIMEOUT_SECONDS", "3").args(&[
             "--leader-elect=true",
             "--leader-elect-lease-duration=7s",
             "--leader-elect-renew-deadline=5s",
@@ -41,7 +41,7 @@ impl Replicas {
             "--node-deletion-grace=3s",
             "--node-status-update-frequency=15s",
         ]);
-        Self { launch: binary.into_iter().fold(launch, Launch::binary), running: vec![], ended: vec![] }
+        Self { launch, running: vec![], ended: vec![] }
     }
 
     /// Replaces a replica that was killed. Any other exit is a failure.
