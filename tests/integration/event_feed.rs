@@ -1,13 +1,14 @@
 //! Changes in the account reach the Nodes. At default flags only the feed can bring one within a test's patience.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     scenario::{PLAN, PUBLIC_1, REGION, Scenario, initialized_nodes, more_requests, new_node},
     support::{
-        Fault, Instance, Nic, NodeFixture, NodeView, World,
+        Controller, Fault, Instance, Nic, NodeFixture, NodeView, World,
         linode::Request,
         node::{PRIVATE_IP, VLAN_IP},
+        seconds, within,
     },
 };
 
@@ -142,18 +143,33 @@ async fn the_periodic_listing_catches_a_change_that_raised_no_event() -> Result<
     scenario.world.becomes("node-1", &["192.168.130.1"], PUBLIC_1).await.map(drop)
 }
 
+/// The rotation that runs beside a working feed reads one instance in 20 s, so it cannot stand in for this.
+async fn assert_interfaces_are_reread(world: &World) -> Result<Controller> {
+    let instance = |id, block| Instance::new(id).on_vlan(&format!("10.9.{block}.{id}/16"));
+    (1..=12).for_each(|id| world.linode.add(instance(id, 0)));
+    world.register_all((1..=12).map(|id| NodeFixture::new(&format!("node-{id}")))).await?;
+    let controller = world.start(&[])?;
+    initialized_nodes(world, &controller, 12).await?;
+
+    (1..=12).for_each(|id| world.linode.add(instance(id, 1)));
+
+    within(seconds(100), async || {
+        let nodes = world.nodes.list(&Default::default()).await?;
+        let moved = nodes.iter().filter(|node| node.internal_ips()[0].starts_with("10.9.1.")).count();
+        ensure!(moved == 12, "{moved} of 12 Nodes have their new address");
+        Ok(())
+    })
+    .await?;
+    Ok(controller)
+}
+
 #[tokio::test]
 async fn without_the_events_scope_it_says_so_once_and_rereads_interfaces_instead() -> Result<()> {
     let world = World::new().await?;
     world.linode.configure(|settings| settings.scopes = "linodes:read_only ips:read_only".into());
-    world.linode.add(Instance::new(1).on_vlan("10.9.0.1/24"));
-    world.register(new_node()).await?;
-    let controller = world.start(&["--node-status-update-frequency=2s"])?;
-    world.becomes("node-1", &["10.9.0.1"], PUBLIC_1).await?;
 
-    world.linode.add(Instance::new(1).on_vlan("10.9.0.11/24"));
+    let controller = assert_interfaces_are_reread(&world).await?;
 
-    world.becomes("node-1", &["10.9.0.11"], PUBLIC_1).await?;
     assert_eq!(controller.log().lines().filter(|line| line.contains("events:read_only")).count(), 1);
     Ok(())
 }

@@ -43,14 +43,38 @@ async fn one_odd_instance_does_not_spoil_its_page() -> Result<()> {
     world.linode.add(sparse.field("interface_generation", json!(null)).field("novelty", json!({"a": [1]})));
     world.linode.add(Instance::new(2));
     world.linode.add(Instance::new(3).field("ipv4", json!({"unexpected": true})).field("label", json!(3)));
-    world.linode.add(Instance::new(4).field("ipv4", json!(["not an address", null])).status("hibernating"));
+    world.linode.add(Instance::new(4).status("hibernating"));
     world
         .register_all((1..=4).map(|id| NodeFixture::new(&format!("node-{id}")).provider_id(&format!("linode://{id}"))))
         .await?;
     let _controller = world.start(&[])?;
 
     world.becomes("node-1", &[], &["203.0.113.1"]).await?;
-    world.becomes("node-2", &[], PUBLIC_2).await.map(drop)
+    world.becomes("node-2", &[], PUBLIC_2).await?;
+    world.becomes("node-4", &[], &["203.0.113.4", "2001:db8::4"]).await?;
+    world.warned("node-3", "LinodeUnavailable", &[]).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_unreadable_address_is_a_failed_read_of_its_instance() -> Result<()> {
+    let world = World::new().await?;
+    let unreadable = |id| Instance::new(id).field("ipv4", json!(["not an address"]));
+    world.linode.add(unreadable(1));
+    world.linode.add(Instance::new(2));
+    world.linode.add(Instance::new(3).private().on_vlan("10.9.0.x/24"));
+    world.linode.add(unreadable(4));
+    let old = world.register(settled_node(1)).await?;
+    let on_vlan = world.register(settled_node(3).internal_ip("10.9.0.3").internal_ip("192.168.130.3")).await?;
+    world.register_all([NodeFixture::new("node-2"), NodeFixture::new("node-4").provider_id("linode://4")]).await?;
+    let _controller = world.start(&[])?;
+
+    world.becomes("node-2", &[], PUBLIC_2).await?;
+    world.warned("node-4", "LinodeUnavailable", &[]).await?;
+
+    assert!(!world.node("node-4").await?.is_initialized());
+    assert_eq!(world.node("node-1").await?.addresses(), old.addresses());
+    assert_eq!(world.node("node-3").await?.addresses(), on_vlan.addresses());
+    Ok(())
 }
 
 #[tokio::test]
@@ -261,7 +285,7 @@ async fn a_bad_token_is_named_as_such_and_a_new_file_mends_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_changed_token_file_is_used_while_the_old_token_still_works() -> Result<()> {
+async fn a_changed_token_file_is_used_while_the_old_token_still_works_and_the_feed_goes_on() -> Result<()> {
     let (world, secret) = (world_with_new_node().await?, Scratch::new()?);
     let file = secret.write("token", world.linode.token())?;
     let _controller = world.launch().env("LINODE_API_TOKEN_FILE", file).spawn()?;
@@ -269,7 +293,13 @@ async fn a_changed_token_file_is_used_while_the_old_token_still_works() -> Resul
 
     secret.write("token", "successor")?;
 
-    more_requests(&world, 1, |request| request.token.as_deref() == Some("successor")).await
+    more_requests(&world, 1, |request| request.token.as_deref() == Some("successor")).await?;
+    world.linode.configure(|settings| settings.token = "successor".into());
+    // By then, whatever the rotation itself caused to be read again has been read.
+    more_requests(&world, 2, |request| request.is_event_poll() && request.status == 200).await?;
+    world.linode.add(Instance::new(1).private());
+    world.linode.event("linode_addip", 1);
+    world.becomes("node-1", &["192.168.130.1"], PUBLIC_1).await.map(drop)
 }
 
 #[tokio::test]
