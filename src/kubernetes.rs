@@ -50,7 +50,7 @@ impl From<kube::Error> for Error {
         match error {
             kube::Error::Api(status) => Self::Status(status),
             kube::Error::SerdeError(error) => Self::Unreadable(error),
-            other => Self::Transport(causes(&other)),
+            other => Self::Transport(describe(&other)),
         }
     }
 }
@@ -64,6 +64,18 @@ impl Error {
     pub fn is_outdated(&self) -> bool {
         matches!(self.code(), Some(404 | 409))
     }
+}
+
+/// kube's errors quote the lines around a mistake in a kubeconfig, and what a credential plugin printed.
+/// Either can hold a token.
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    for cause in std::iter::successors(Some(error), |cause| cause.source()) {
+        if let Some(kube::client::AuthError::AuthExecRun { cmd, out }) = cause.downcast_ref() {
+            let complaint = String::from_utf8_lossy(&out.stderr);
+            return format!("the credential plugin {cmd:?} failed ({}): {:?}", out.status, complaint.trim());
+        }
+    }
+    causes(error).lines().next().unwrap_or_default().into()
 }
 
 /// The part of a Node's or pod's condition that we read.

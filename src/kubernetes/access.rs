@@ -9,8 +9,10 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-use super::connection::{self, Purpose};
-use crate::causes;
+use super::{
+    connection::{self, Purpose},
+    describe,
+};
 
 const AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
@@ -47,7 +49,7 @@ impl Access {
         if let Some(proxy) = proxy.as_ref().filter(|_| purpose == Purpose::General) {
             tracing::info!(proxy = %proxy.uri(), server = %config.cluster_url, "using a proxy for the Kubernetes API");
         }
-        connection::client(&config, proxy.as_ref(), purpose).map_err(|error| AccessError::Client(causes(&*error)))
+        connection::client(&config, proxy.as_ref(), purpose).map_err(|error| AccessError::Client(describe(&*error)))
     }
 
     async fn locate(&self) -> Result<(Config, Option<Intercept>), AccessError> {
@@ -58,8 +60,8 @@ impl Access {
                 let proxy = proxy_of_kubeconfig(&config)?;
                 return Ok((config, proxy));
             }
-            Err(error) if is_named => return Err(AccessError::Kubeconfig(causes(&error))),
-            Err(error) => causes(&error),
+            Err(error) if is_named => return Err(AccessError::Kubeconfig(describe(&error))),
+            Err(error) => describe(&error),
         };
         let config = match (Config::incluster(), self.server.clone()) {
             (Ok(config), None) => config,
@@ -68,9 +70,9 @@ impl Access {
                 config
             }
             (Err(_), Some(server)) => Config::new(server),
-            (Err(error), None) => return Err(AccessError::NotFound(format!("{unusable}; {}", causes(&error)))),
+            (Err(error), None) => return Err(AccessError::NotFound(format!("{unusable}; {}", describe(&error)))),
         };
-        let proxy = proxy_of_environment(&config.cluster_url);
+        let proxy = proxy_unless_loopback(&Matcher::from_env(), &config.cluster_url);
         Ok((config, proxy))
     }
 
@@ -96,10 +98,31 @@ fn proxy_of_kubeconfig(config: &Config) -> Result<Option<Intercept>, AccessError
 }
 
 /// As in Go, loopback is never proxied: it is where k3s and Talos offer the API to a pod on the host network.
-fn proxy_of_environment(server: &Uri) -> Option<Intercept> {
+fn proxy_unless_loopback(proxies: &Matcher, server: &Uri) -> Option<Intercept> {
     let host = server.host()?.trim_matches(['[', ']']);
     if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
         return None;
     }
-    Matcher::from_env().intercept(server)
+    proxies.intercept(server)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_uses_the_proxy_for_all_but_loopback_and_no_proxy() {
+        let proxies = Matcher::builder().https("proxy.test:3128").no("10.96.0.0/12, .internal").build_lossy();
+        for (server, proxied) in [
+            ("https://192.0.2.1:6443", true),
+            ("https://api.example.com", true),
+            ("https://10.96.0.1", false),
+            ("https://api.internal:6443", false),
+            ("https://127.0.0.1:6443", false),
+            ("https://[::1]:6443", false),
+            ("https://localhost:7445", false),
+        ] {
+            assert_eq!(proxy_unless_loopback(&proxies, &server.parse().unwrap()).is_some(), proxied, "{server}");
+        }
+    }
 }

@@ -3,7 +3,7 @@
 //! No other host's clock is trusted: a Lease expires on our monotonic clock, counted from when we last saw it change.
 //! The leader counts its shorter renew deadline from before it sent the renewal, so it stops first.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::{
@@ -21,6 +21,12 @@ pub struct LeaseSettings {
     pub duration: Duration,
     pub renew_deadline: Duration,
     pub retry_period: Duration,
+}
+
+impl fmt::Display for LeaseSettings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 pub struct Elector {
@@ -46,7 +52,7 @@ impl Elector {
 
     /// Waits until we lead, and returns the moment that our term counts from.
     pub async fn acquire(&mut self, on_contact: impl Fn()) -> Instant {
-        let mut announced = false;
+        let mut announced = String::new();
         loop {
             let started = Instant::now();
             // Twice per retry period, so that a released Lease is taken well within one.
@@ -56,8 +62,9 @@ impl Elector {
                 Ok(Attempt::Taken(expiry)) => {
                     on_contact();
                     next = next.min(expiry);
-                    if !std::mem::replace(&mut announced, true) {
-                        tracing::info!(leader = self.holder(), "standing by");
+                    if announced != self.holder() {
+                        announced = self.holder().into();
+                        tracing::info!(lease = %self.settings, leader = announced, "standing by");
                     }
                 }
                 Err(error) => self.log(&error),
@@ -98,7 +105,8 @@ impl Elector {
         let result = async {
             let Some(mut lease) = self.read().await?.filter(|_| self.holder() == self.identity) else { return Ok(()) };
             let spec = lease.spec.get_or_insert_default();
-            (spec.holder_identity, spec.lease_duration_seconds) = (None, Some(1));
+            spec.holder_identity = None;
+            spec.lease_duration_seconds = Some(1);
             self.write(&lease).await.map(drop)
         };
         if let Err(error) = result.await {
@@ -129,14 +137,16 @@ impl Elector {
     async fn take(&mut self, lease: Option<Lease>) -> Result<Attempt, Error> {
         let metadata = ObjectMeta { name: Some(self.settings.name.clone()), ..ObjectMeta::default() };
         let mut lease = lease.unwrap_or(Lease { metadata, spec: None });
-        let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
+        let spec = lease.spec.get_or_insert_default();
+        let now = Some(MicroTime(Timestamp::now()));
         if spec.holder_identity.as_ref() != Some(&self.identity) {
             spec.holder_identity = Some(self.identity.clone());
-            spec.acquire_time = now.clone();
+            spec.acquire_time.clone_from(&now);
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         spec.renew_time = now;
-        spec.lease_duration_seconds = Some(self.settings.duration.as_secs_f64().ceil() as i32);
+        let seconds = self.settings.duration.as_millis().div_ceil(1000);
+        spec.lease_duration_seconds = Some(seconds.try_into().unwrap_or(i32::MAX));
         self.observed = Some((self.write(&lease).await?, Instant::now()));
         self.last_error.clear();
         Ok(Attempt::Holding)
@@ -162,7 +172,7 @@ impl Elector {
 
     /// Short enough that one call which hangs leaves time for another.
     fn call_deadline(&self) -> Duration {
-        (self.settings.renew_deadline - self.settings.retry_period) / 2
+        self.settings.renew_deadline.saturating_sub(self.settings.retry_period) / 2
     }
 
     fn holder(&self) -> &str {
@@ -174,8 +184,7 @@ impl Elector {
 
     fn log(&mut self, error: &Error) {
         if error.code() != Some(409) && self.last_error != error.to_string() {
-            let lease = format_args!("{}/{}", self.settings.namespace, self.settings.name);
-            tracing::warn!(%error, %lease, "cannot take or renew the Lease; retrying");
+            tracing::warn!(%error, lease = %self.settings, "cannot take or renew the Lease; retrying");
             self.last_error = error.to_string();
         }
     }

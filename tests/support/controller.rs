@@ -99,7 +99,8 @@ impl Launch {
         Ok(finished.with_context(|| format!("still running with {:?}", self.arguments))??)
     }
 
-    fn command(&self, home: &Path) -> Command {
+    /// For a test that needs the process's pipes.
+    pub fn command(&self, home: &Path) -> Command {
         let given = |default: &&String| self.arguments.iter().any(|given| flag_name(given) == flag_name(default));
         let mut command = Command::new(&self.binary);
         command.env_clear().env("HOME", home).envs(&self.environment);

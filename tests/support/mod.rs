@@ -17,6 +17,7 @@ pub mod node;
 pub mod pkcs10;
 pub mod pool;
 pub mod process;
+pub mod proxy;
 pub mod relay;
 pub mod usage;
 pub mod wait;
