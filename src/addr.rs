@@ -23,6 +23,9 @@ const EXAMPLES: &str = r#"Examples:
   A value for kubelet's --node-ip, once the VLAN is configured:
     linode-node-ccm addr --in 10.0.0.0/8 --wait 60s
 
+  The name of the interface that has it:
+    linode-node-ccm addr --in 10.0.0.0/8 --print interface
+
   The first address of whichever subnet eth1 is in:
     linode-node-ccm addr '{{ GetAllInterfaces | include "name" "^eth1$" | math "network" "+1" | attr "address" }}'"#;
 
@@ -30,13 +33,17 @@ const EXAMPLES: &str = r#"Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// go-sockaddr templates; each prints a line, and an empty result is a failure
+    /// go-sockaddr templates, with or without their outer {{ }}; each prints a line, and an empty action is a failure
     #[arg(value_name = "TEMPLATE", required_unless_present = "networks", conflicts_with = "networks")]
     templates: Vec<String>,
 
     /// Print the one address of each family in these comma-separated networks, as a value for --node-ip
     #[arg(long = "in", value_name = "CIDR", value_delimiter = ',', value_parser = network)]
     networks: Vec<IpNet>,
+
+    /// What --in prints
+    #[arg(long, value_name = "WHAT", default_value = "address", ignore_case = true, conflicts_with = "templates")]
+    print: node_ip::Print,
 
     /// How long to wait for a missing address to appear, such as 60s
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = crate::settings::values::duration)]
@@ -48,8 +55,8 @@ pub struct Args {
 pub enum Error {
     #[error("cannot list this machine's interfaces")]
     Interfaces(#[source] nix::Error),
-    #[error("cannot read the routing table from {}; is /proc mounted?", host::ROUTES)]
-    Routes(#[source] io::Error),
+    #[error("cannot read {0}; is /proc mounted?")]
+    Proc(&'static str, #[source] io::Error),
     /// The only kind that waiting can cure.
     #[error("{0}")]
     Missing(String),
@@ -72,7 +79,7 @@ pub fn run(args: &Args) -> Result<String, Error> {
 
 fn lines(args: &Args, host: &Host) -> Result<Vec<String>, Error> {
     if args.templates.is_empty() {
-        return Ok(vec![node_ip::choose(&args.networks, host)?]);
+        return Ok(vec![node_ip::choose(&args.networks, args.print, host)?]);
     }
     // A mistake in a later template is reported at once, not after waiting for an earlier one.
     let (missing, settled): (Vec<_>, Vec<_>) = (args.templates.iter())

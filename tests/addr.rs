@@ -75,9 +75,56 @@ fn in_fails_unless_each_family_has_exactly_one_match() {
 }
 
 #[test]
+fn in_passes_over_temporary_deprecated_and_tentative_addresses() {
+    // Without a carrier, duplicate address detection never ends.
+    let setup = "
+        echo 2 > /proc/sys/net/ipv6/conf/vlan/use_tempaddr
+        ip address add fd00:7::4/64 dev vlan nodad mngtmpaddr
+        test $(ip address show dev vlan temporary | grep -c fd00:7:) = 1
+        ip address add fd00:8::5/64 dev vlan nodad preferred_lft 0
+        ip link add name idle type veth peer name off
+        ip link set idle up
+        ip address add fd00:8::6/64 dev idle
+        ip address add fd00:9::6/64 dev off";
+    let in_namespace: &[Case] = &[
+        (&["--in", "fd00:7::/64"], Ok("fd00:7::4\n")),
+        (&["--in", "fd00:8::/64"], Ok("fd00:8::4\n")),
+        (&["--in", "fd00:8::6"], Err("fd00:8::6 (idle, tentative)")),
+        (&["--in", "fd00:9::/64"], Ok("fd00:9::6\n")),
+    ];
+    check(setup, in_namespace, &[]);
+}
+
+#[test]
+fn in_prints_the_interface_if_there_is_just_one() {
+    let in_namespace: &[Case] = &[
+        (&["--in", "10.8.0.0/16,fd00::/8", "--print", "interface"], Ok("vlan\n")),
+        (&["--in", "192.168.0.0/16", "--print=Interface"], Ok("wan\n")),
+        (&["--in", "192.168.0.0/16,fd00::/8", "--print=interface"], Err("several interfaces match")),
+        (&["--in", "10.9.0.0/16", "--print=interface"], Err("10.9.0.4 (vlan), 10.9.0.4 (wan)")),
+    ];
+    let anywhere: &[Case] = &[(&["--in", "127.0.0.1", "--print=interface"], Ok("lo\n"))];
+    check("ip address add 10.9.0.4/32 dev wan", in_namespace, anywhere);
+}
+
+#[test]
+fn the_k3s_recipe_finds_its_interface_under_any_name() {
+    let (_, recipe) = include_str!("../docs/recipes.md").split_once("## k3s").unwrap();
+    let lookups = Vec::from_iter(recipe.lines().filter(|line| line.contains("=$(linode-node-ccm addr")));
+    let setup = format!(
+        r#"ip address delete 10.9.0.4/16 dev vlan
+        {}
+        test "$node_ip $interface $server" = "10.8.0.4 vlan 10.8.0.1""#,
+        lookups.join("\n").replace("linode-node-ccm", r#""$0""#)
+    );
+    check(&setup, &[(&["--in", "10.0.0.0/8"], Ok("10.8.0.4\n"))], &[]);
+}
+
+#[test]
 fn wait_lasts_until_the_address_appears_or_time_runs_out() {
     let in_namespace: &[Case] = &[
         (&["--in", "172.16.0.0/12", "--wait", "60s"], Ok("172.16.0.9\n")),
+        (&["--wait", "1m", r#"https://{{ . | include "size" "20" | attr "address" }}"#], Ok("https://172.16.0.9\n")),
         (&["--wait", "1m", r#"{{ . | include "size" "20" | attr "address" }}"#], Ok("172.16.0.9\n")),
     ];
     let anywhere: &[Case] = &[
@@ -103,8 +150,10 @@ fn templates_see_the_kernels_interfaces_and_default_route() {
 fn a_failure_prints_nothing_on_stdout() {
     let in_namespace: &[Case] = &[(&[r#"{{ GetDefaultInterfaces | attr "name" }}"#], Err("no IPv4 default route"))];
     let anywhere: &[Case] = &[
-        (&["fine", r#"{{ GetInterfaceIP "^$" }}"#], Err("the result is empty")),
-        (&["{{ range . }}{{ end }}"], Err(r#"template:1:4: control flow ("range")"#)),
+        (&["10.0.0.1", r#"{{ GetInterfaceIP "^$" }}"#], Err("the result is empty")),
+        (&[r#"https://{{ GetInterfaceIP "^$" }}:6443"#], Err("template:1:12: the result is empty")),
+        (&["{{ range . }}"], Err("template:1:4: each if, range and with needs exactly one end")),
+        (&["--print", "interface", "GetPrivateIP"], Err("cannot be used with")),
         (&["--in", "10.0.0.0/33"], Err("is not a network")),
         (&["--in", "10.0.0.0/8", "{{ GetPrivateIP }}"], Err("cannot be used with")),
         (&["--wait", "1s"], Err("required")),

@@ -4,11 +4,12 @@
 //! an address can come out twice, and `exclude` drops only what every alternative matches. Templates must mean the same
 //! here as in Consul, so that is kept.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use nix::net::if_::InterfaceFlags;
-use regex_lite::Regex;
+use regex_lite::RegexBuilder;
 
 use super::host::Address;
 use super::{attribute, lookup, math, network, rfc};
@@ -16,6 +17,10 @@ use crate::model::address::is_link_local;
 
 /// Alternatives multiply a list at every step.
 const MAX_ADDRESSES: usize = 65_536;
+const MAX_ALTERNATIVES: usize = 64;
+/// Matching takes memory for each group in each state, so both the text and what it expands to are capped.
+const MAX_PATTERN_BYTES: usize = 1024;
+const MAX_COMPILED_BYTES: usize = 32 << 10;
 
 /// Takes the selector's value, the addresses, and whether to keep those that match or the others.
 pub type Selector = fn(&str, &[Address], bool) -> Result<Vec<Address>, String>;
@@ -69,8 +74,16 @@ fn by_pattern(
     list: &[Address],
     keep: bool,
 ) -> Result<Vec<Address>, String> {
-    let regex = Regex::new(pattern).map_err(|error| format!("{pattern:?} is not a regular expression: {error}"))?;
-    Ok(those(list, |address| regex.is_match(&text(address)) == keep))
+    if pattern.len() > MAX_PATTERN_BYTES {
+        return Err(format!("a regular expression can be at most {MAX_PATTERN_BYTES} bytes long"));
+    }
+    let regex = RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
+        format!("this is not a regular expression that compiles to at most {MAX_COMPILED_BYTES} bytes: {error}")
+    })?;
+    // A long list repeats few texts, and each is matched once.
+    let mut matches = BTreeMap::new();
+    let mut is_match = |address| *matches.entry(text(address)).or_insert_with_key(|text| regex.is_match(text));
+    Ok(list.iter().filter(|address| is_match(address) == keep).cloned().collect())
 }
 
 fn by_size(value: &str, list: &[Address], keep: bool) -> Result<Vec<Address>, String> {
@@ -88,12 +101,12 @@ fn by_blocks(
     list: &[Address],
     keep: bool,
 ) -> Result<Vec<Address>, String> {
-    let alternatives = value.split('|').map(parse).collect::<Result<Vec<_>, _>>()?;
+    let alternatives = alternatives(value)?.map(parse).collect::<Result<Vec<_>, _>>()?;
     capped(alternatives.iter().flat_map(|blocks| list.iter().filter(|a| rfc::covers(blocks, &a.net) == keep)))
 }
 
 fn by_type(value: &str, list: &[Address], keep: bool) -> Result<Vec<Address>, String> {
-    let tests = value.split('|').map(|name| lookup("type", TYPES, name)).collect::<Result<Vec<_>, _>>()?;
+    let tests = alternatives(value)?.map(|name| lookup("type", TYPES, name)).collect::<Result<Vec<_>, _>>()?;
     capped(list.iter().flat_map(|a| tests.iter().filter(|test| test(a) == keep).map(move |_| a)))
 }
 
@@ -101,7 +114,7 @@ fn by_type(value: &str, list: &[Address], keep: bool) -> Result<Vec<Address>, St
 fn by_flags(value: &str, list: &[Address], keep: bool) -> Result<Vec<Address>, String> {
     let mut required = None;
     let mut tests = Vec::new();
-    for name in value.split('|') {
+    for name in alternatives(value)? {
         let (flag, test) = lookup("flag", FLAGS, name)?;
         if let Some(flag) = flag {
             let required = required.get_or_insert(InterfaceFlags::empty());
@@ -114,6 +127,13 @@ fn by_flags(value: &str, list: &[Address], keep: bool) -> Result<Vec<Address>, S
         tests.extend(test);
     }
     Ok(those(list, |a| (required.is_some_and(|flags| a.flags.contains(flags)) || tests.iter().any(|t| t(a))) == keep))
+}
+
+fn alternatives(value: &str) -> Result<impl Iterator<Item = &str>, String> {
+    if value.split('|').count() > MAX_ALTERNATIVES {
+        return Err(format!("a selector can have at most {MAX_ALTERNATIVES} alternatives"));
+    }
+    Ok(value.split('|'))
 }
 
 fn capped<'a>(addresses: impl Iterator<Item = &'a Address>) -> Result<Vec<Address>, String> {

@@ -25,11 +25,24 @@ const KEYS: &[(&str, Key)] = &[
     ("type", |a, b| b.address.is_ipv4().cmp(&a.address.is_ipv4())),
 ];
 
+/// Keys that order only the addresses of one family.
+const WITHIN_FAMILY: [&str; 3] = ["address", "private", "size"];
+const MAX_KEYS: usize = 16;
+/// The time of an insertion sort grows with the square of this.
+const MAX_INSERTION_SORTED: usize = 64;
+
 /// Sorts by comma-separated keys, each with an optional sign. Ties keep their order.
 pub fn by(keys: &str, list: Vec<Address>, host: &Host) -> Result<Vec<Address>, String> {
-    let keys: Vec<_> = keys.split(',').map(str::trim).collect();
-    let is_total = unsigned(keys[0]).eq_ignore_ascii_case("type") || list.iter().all(Address::is_ipv4);
-    let keys = (keys.into_iter().map(|key| Ok((lookup("sort key", KEYS, unsigned(key))?, key.starts_with('-')))))
+    let mut keys: Vec<_> = keys.split(',').map(|key| key.trim().to_lowercase()).collect();
+    if keys.len() > MAX_KEYS {
+        return Err(format!("sort takes at most {MAX_KEYS} keys"));
+    }
+    let is_short = list.len() <= MAX_INSERTION_SORTED;
+    // With the families apart, every key is a total order.
+    if !is_short && let Some(place) = keys.iter().position(|key| WITHIN_FAMILY.contains(&unsigned(key))) {
+        keys.insert(place, "type".into());
+    }
+    let keys = (keys.iter().map(|key| Ok((lookup("sort key", KEYS, unsigned(key))?, key.starts_with('-')))))
         .collect::<Result<Vec<_>, String>>()?;
     let compare = |a: &Entry, b: &Entry| {
         let mut orders = keys.iter().map(|&(key, descending)| if descending { key(a, b).reverse() } else { key(a, b) });
@@ -37,21 +50,21 @@ pub fn by(keys: &str, list: Vec<Address>, host: &Host) -> Result<Vec<Address>, S
     };
     let entry = |a: Address| Entry { is_default: host.is_default(&a), is_private: rfc::is_private(&a.net), address: a };
     let mut entries: Vec<_> = list.into_iter().map(entry).collect();
-    if is_total {
-        entries.sort_by(compare);
-    } else {
+    if is_short {
         // Across families the keys are not total orders, so the standard sort may panic and the result depends on the
         // algorithm. Go uses insertion sort for up to 12 items.
         for end in 1..entries.len() {
             let passed = entries[..end].iter().rev().take_while(|other| compare(&entries[end], other).is_lt()).count();
             entries[end - passed..=end].rotate_right(1);
         }
+    } else {
+        entries.sort_by(compare);
     }
     Ok(entries.into_iter().map(|entry| entry.address).collect())
 }
 
 fn unsigned(key: &str) -> &str {
-    key.strip_prefix(['+', '-']).unwrap_or(key)
+    key.strip_prefix(['+', '-']).unwrap_or(key).trim()
 }
 
 fn same_family(a: &Entry, b: &Entry) -> bool {

@@ -47,14 +47,17 @@ pub enum Error {
 
 pub async fn run(args: &Args) -> Result<Output, Error> {
     let query = Query::parse(&args.query)?;
-    let mut ips = match query.get("provider").map(str::to_lowercase).as_deref() {
-        Some("linode") => instances::addresses(&query).await?,
+    let (mut ips, pods) = match query.get("provider").map(str::to_lowercase).as_deref() {
+        Some("linode") => (instances::addresses(&query).await?, 0),
         Some("k8s") => pods::addresses(&query).await?,
-        Some(other) => return Err(Error::Query(format!("provider {other:?} is not supported; use linode or k8s"))),
-        None => return Err(Error::Query("the query needs provider=linode or provider=k8s".into())),
+        _ => return Err(Error::Query("the query needs provider=linode or provider=k8s".into())),
     };
     if ips.is_empty() {
-        crate::stderr::line("no address matches the query");
+        let why = match pods {
+            0 => "no address matches the query".into(),
+            _ => format!("{pods} pod(s) match the query, but none is Running and Ready with an address"),
+        };
+        crate::stderr::line(why);
     }
     sort_across_machines(&mut ips, Family::V4);
     Ok(ips.iter().map(|ip| format!("{ip}\n")).collect::<String>().into())

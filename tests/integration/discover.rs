@@ -87,6 +87,9 @@ async fn a_quoted_tag_and_a_token_in_the_query_work_split_or_whole() -> Result<(
     for launch in [discover(&linode, &query), Launch::bare(&linode).args(&["discover", &query])] {
         assert_eq!(found(launch.env("LINODE_API_TOKEN", "another")).await?, "192.168.130.6");
     }
+    for tag in ["'consul-old'", r#"\"consul-old\""#, "'two words'"] {
+        assert_eq!(found(discover(&linode, &format!("provider=linode tag_name={tag}"))).await?, "192.168.130.6");
+    }
     let none = Run::of(discover(&linode, "provider=linode tag_name=Consul")).await?;
     none.fails(0, &["no address matches"]);
     Ok(())
@@ -115,6 +118,27 @@ async fn a_failure_is_a_short_message_without_the_token() -> Result<()> {
     linode.fail_path("", Fault::hang());
     let impatient = discover(&linode, "provider=linode").env("LINODE_REQUEST_TIMEOUT_SECONDS", "1");
     Run::of(impatient).await?.fails(1, &["no reply within 1s"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_part_of_a_misplaced_token_is_printed() -> Result<()> {
+    let linode = account().await;
+    let token = "ab12".repeat(16);
+    for query in [
+        "provider=linode,api_token=TOKEN",
+        "provider=TOKEN",
+        "provider=linode TOKEN",
+        "provider=linode TOKEN=x",
+        "provider=linode TOKEN=x TOKEN=y",
+        "provider=linode address_type=TOKEN",
+        "provider=linode tag_name=web;api_token=TOKEN",
+        "provider=k8s host_network=TOKEN",
+        "provider=k8s namespace=/TOKEN",
+    ] {
+        let run = Run::of(discover(&linode, &query.replace("TOKEN", &token))).await?;
+        assert!(!run.fails(1, &[]).stderr.contains("ab12"), "{query}: {}", run.stderr);
+    }
     Ok(())
 }
 
@@ -151,6 +175,8 @@ async fn pods_count_when_selected_running_and_not_unready() -> Result<()> {
             assert_eq!(found(launch.env("LINODE_API_TOKEN", "")).await?, wanted, "{keys}");
         }
     }
+    let unready = discover(&world.linode, &format!("{base} field_selector=metadata.name=d"));
+    Run::of(unready).await?.fails(0, &["1 pod(s) match the query, but none is Running and Ready"]);
     let unentitled = discover(&world.linode, "provider=k8s").env("KUBECONFIG", world.cluster.controller_kubeconfig());
     Run::of(unentitled).await?.fails(1, &["403", "cannot list resource \"pods\"", "\"default\""]);
     Run::of(discover(&world.linode, &format!("{base} label_selector=a=(b"))).await?.fails(1, &["400"]);

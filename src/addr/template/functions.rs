@@ -1,6 +1,7 @@
-//! The functions that a template can call.
+//! go-sockaddr's functions.
 
-use super::{Fault, Operand, Value};
+use super::Fault;
+use super::value::{Call, Operand, Value};
 use crate::addr::attribute::{self, ATTRIBUTES, IDENTITIES};
 use crate::addr::filter::{self, SELECTORS, those};
 use crate::addr::host::{Address, Host};
@@ -10,28 +11,42 @@ use crate::addr::{lookup, rfc, sort};
 /// A `join` used as the separator of another multiplies the text.
 const MAX_JOINED: usize = 1 << 20;
 
-const FUNCTIONS: &str = "GetAllInterfaces, GetDefaultInterfaces, GetPrivateInterfaces, GetPublicInterfaces, \
-    GetPrivateIP, GetPrivateIPs, GetPublicIP, GetPublicIPs, GetInterfaceIP, GetInterfaceIPs, \
-    include, exclude, sort, unique, limit, offset, math, attr, join, printf";
+/// What a call that may compile a regular expression counts for.
+const PATTERN_STEPS: usize = 1000;
 
-struct Call<'a> {
-    at: usize,
-    name: &'a str,
-    arguments: Vec<Operand>,
-}
+pub const NAMES: &[&str] = &[
+    "GetAllInterfaces",
+    "GetDefaultInterfaces",
+    "GetPrivateInterfaces",
+    "GetPublicInterfaces",
+    "GetPrivateIP",
+    "GetPrivateIPs",
+    "GetPublicIP",
+    "GetPublicIPs",
+    "GetInterfaceIP",
+    "GetInterfaceIPs",
+    "include",
+    "exclude",
+    "sort",
+    "unique",
+    "limit",
+    "offset",
+    "math",
+    "attr",
+    "join",
+];
 
-impl Call<'_> {
-    /// A piped value counts as the last argument.
-    fn expect<const N: usize>(self, parameters: [&str; N]) -> Result<[Operand; N], Fault> {
-        self.arguments.try_into().map_err(|given: Vec<_>| {
-            let wanted = if N == 0 { "no arguments".to_owned() } else { parameters.join(" ") };
-            Fault::mistake(self.at, format!("{} takes {wanted}, but got {}", self.name, given.len()))
-        })
+/// What a call costs beyond its arguments and its result.
+pub fn steps(name: &str, host: &Host) -> usize {
+    match name {
+        "include" | "exclude" => PATTERN_STEPS,
+        _ if name.starts_with("Get") => PATTERN_STEPS + host.addresses.len(),
+        _ => 0,
     }
 }
 
-pub fn call(at: usize, name: &str, arguments: Vec<Operand>, host: &Host) -> Result<Value, Fault> {
-    let call = Call { at, name, arguments };
+pub fn call(call: Call, host: &Host) -> Result<Value, Fault> {
+    let name = call.name;
     match name {
         "include" | "exclude" => {
             let [selector, value, list] = call.expect(["SELECTOR", "VALUE", "LIST"])?;
@@ -49,14 +64,17 @@ pub fn call(at: usize, name: &str, arguments: Vec<Operand>, host: &Host) -> Resu
             value.read(|value| apply(value, list)).map(Value::List)
         }
         "attr" => {
-            let [attribute, list] = call.expect(["ATTRIBUTE", "LIST"])?;
-            Ok(Value::Text(attributes(attribute, list.list()?.iter().take(1))?.concat()))
+            let [attribute, subject] = call.expect(["ATTRIBUTE", "LIST"])?;
+            let list = match subject.value {
+                Value::Address(address) => vec![address],
+                _ => subject.list()?,
+            };
+            Ok(Value::found(attributes(attribute, list.iter().take(1))?.concat()))
         }
         "unique" => unique(call.expect(["ATTRIBUTE", "LIST"])?),
         "limit" => limit(call.expect(["COUNT", "LIST"])?),
         "offset" => offset(call.expect(["COUNT", "LIST"])?),
         "join" => join(call.expect(["ATTRIBUTE", "SEPARATOR", "LIST"])?),
-        "printf" => printf(call),
         _ => source(call, host),
     }
 }
@@ -71,8 +89,8 @@ fn source(call: Call, host: &Host) -> Result<Value, Fault> {
     let usable = |is_private| {
         sorted("default,type,size", those(all, |a| a.is_up() && forwardable(a) && private(a) == is_private))
     };
-    let first = |list: Vec<Address>| Value::Text(list.first().map(attribute::address).unwrap_or_default());
-    let every = |list: Vec<Address>| Value::Text(list.iter().map(attribute::address).collect::<Vec<_>>().join(" "));
+    let first = |list: Vec<Address>| Value::found(list.first().map(attribute::address).unwrap_or_default());
+    let every = |list: Vec<Address>| Value::found(list.iter().map(attribute::address).collect::<Vec<_>>().join(" "));
     let named = |call: Call| {
         let [pattern] = call.expect(["PATTERN"])?;
         sorted("type,size", pattern.read(|pattern| filter::by_name(pattern, all, true))?)
@@ -91,7 +109,7 @@ fn source(call: Call, host: &Host) -> Result<Value, Fault> {
         "GetPublicIP" => first(usable(false)?),
         "GetPrivateIPs" => every(sorted("type,size", those(all, |a| private(a) && forwardable(a)))?),
         "GetPublicIPs" => every(sorted("type,size", those(all, |a| !private(a)))?),
-        _ => return Err(Fault::mistake(at, format!("function {name:?} is not supported; use one of: {FUNCTIONS}"))),
+        _ => unreachable!("{name} is in NAMES, so it has an arm"),
     };
     call.expect([]).map(|[]| value)
 }
@@ -124,7 +142,7 @@ fn join([attribute, separator, list]: [Operand; 3]) -> Result<Value, Fault> {
         if parts.iter().map(|part| part.len() + separator.len()).sum::<usize>() > MAX_JOINED {
             return Err(format!("join can give at most {MAX_JOINED} bytes; shorten the separator or the list"));
         }
-        Ok(Value::Text(parts.join(separator)))
+        Ok(Value::found(parts.join(separator)))
     })
 }
 
@@ -135,30 +153,4 @@ fn attributes<'a>(name: Operand, list: impl Iterator<Item = &'a Address>) -> Res
             |a: &Address| format!(r#"{} has no {name:?}; choose the other family with include "type""#, a.ip());
         list.map(|address| attribute(address).ok_or_else(|| lacking(address))).collect()
     })
-}
-
-/// Where Go would print a complaint such as `%!s(MISSING)` into the result, this fails.
-fn printf(call: Call) -> Result<Value, Fault> {
-    let mistake = |message| Fault::mistake(call.at, message);
-    let mut arguments = call.arguments.into_iter();
-    let format = arguments.next().ok_or_else(|| mistake("printf takes FORMAT and a value for each verb"))?;
-    let format = format.read(|text| Ok(text.to_owned()))?;
-    let mut output = String::new();
-    let mut rest = format.as_str();
-    while let Some((literal, tail)) = rest.split_once('%') {
-        output.push_str(literal);
-        let mut next = || arguments.next().ok_or_else(|| mistake("printf has more verbs than values"));
-        output.push_str(&match tail.chars().next() {
-            Some('%') => "%".to_owned(),
-            Some('d') => next()?.integer()?.to_string(),
-            Some('s') => next()?.read(|text| Ok(text.to_owned()))?,
-            Some('v') => next()?.printed()?,
-            _ => return Err(mistake("printf supports only %s, %d, %v and %%")),
-        });
-        rest = &tail[1..];
-    }
-    match arguments.next() {
-        Some(extra) => Err(Fault::mistake(extra.at, "printf has no verb for this value")),
-        None => Ok(Value::Text(output + rest)),
-    }
 }

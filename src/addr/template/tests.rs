@@ -1,7 +1,8 @@
 use nix::net::if_::InterfaceFlags as Flags;
 use proptest::prelude::*;
 
-use super::*;
+use super::{syntax::MAX_NESTING, *};
+use crate::addr::host::Address;
 
 fn host() -> Host {
     let ethernet = Flags::IFF_BROADCAST | Flags::IFF_MULTICAST;
@@ -13,7 +14,12 @@ fn host() -> Host {
         ("spare", ethernet, "172.20.0.1/31"),
     ];
     let addresses = interfaces.into_iter().flat_map(|(name, flags, nets)| {
-        nets.split(' ').map(move |net| Address { net: net.parse().unwrap(), interface: name.to_owned(), flags })
+        nets.split(' ').map(move |net| Address {
+            net: net.parse().unwrap(),
+            interface: name.to_owned(),
+            flags,
+            transient: None,
+        })
     });
     Host { addresses: addresses.collect(), default_interface: Some("wan".to_owned()) }
 }
@@ -27,10 +33,8 @@ fn assert_renders(source: &str, expected: &str) {
 #[track_caller]
 fn assert_lists(cases: &[(&str, &str)]) {
     for (steps, expected) in cases {
-        assert_renders(
-            &format!(r#"[{{{{ GetAllInterfaces | {steps} | join "address" " " }}}}]"#),
-            &format!("[{expected}]"),
-        );
+        let source = format!(r#"{{{{ or (GetAllInterfaces | {steps} | join "address" " ") "none" }}}}"#);
+        assert_renders(&source, if expected.is_empty() { "none" } else { expected });
     }
 }
 
@@ -149,15 +153,100 @@ fn text_parentheses_and_printf_combine() {
 }
 
 #[test]
+fn the_outer_braces_may_be_left_out_and_an_address_stays_itself() {
+    for (source, expected) in [
+        (r#"GetInterfaceIP "vlan""#, "10.8.0.29"),
+        (" GetPublicIP\r\n", "45.33.2.7"),
+        ("{{ GetPublicIP }}\r\n", "45.33.2.7"),
+        (
+            r#"with $all := GetDefaultInterfaces | limit 1 -}} {{- range $all }}{{ attr "address" . }}{{ end }}{{ end "#,
+            "45.33.2.7",
+        ),
+        (" 10.0.0.1\n", "10.0.0.1"),
+        ("::", "::"),
+        ("10.0.0.1,fd00::1", "10.0.0.1,fd00::1"),
+        ("[fd00::1]:6443", "[fd00::1]:6443"),
+    ] {
+        assert_renders(source, expected);
+    }
+}
+
+#[test]
+fn blocks_and_variables_work_as_in_go() {
+    for (source, expected) in [
+        (r#"{{ with include "name" "spare" . }}{{ attr "address" . }}{{ end }}"#, "172.20.0.1"),
+        (r#"{{ with GetInterfaceIP "missing" }}{{ . }}{{ else }}127.0.0.1{{ end }}"#, "127.0.0.1"),
+        (r#"{{ with GetInterfaceIP "missing" }}{{ . }}{{ else with GetPublicIP }}{{ . }}{{ end }}"#, "45.33.2.7"),
+        (r#"{{ GetPublicIP }}{{ with GetInterfaceIP "missing" }},{{ . }}{{ end }}"#, "45.33.2.7"),
+        (r#"{{ if eq (GetInterfaceIP "missing") "" }}a{{ else if 1 }}b{{ else }}c{{ end }}"#, "a"),
+        ("{{ if GetPublicIP }}0.0.0.0{{ else }}{{ GetPrivateIP }}{{ end }}", "0.0.0.0"),
+        ("{{ if 0 }}a{{ else if not 0 }}{{ len . }}{{ else }}c{{ end }}", "10"),
+        ("{{ range limit 2 . }}{{ .Name }}={{ .SockAddr }} {{ end }}", "lo=127.0.0.1/8 lo=::1 "),
+        ("{{ range $i, $a := limit 2 . }}{{ if $i }},{{ end }}{{ $a.SockAddr.NetIP }}{{ end }}", "127.0.0.1,::1"),
+        (
+            r#"{{ range $a := . }}{{ if eq $a.Name "x" "spare" }}{{ attr "address" $a }}{{ end }}{{ end }}"#,
+            "172.20.0.1",
+        ),
+        (
+            r#"{{ range . }}{{ if ne .Name "wan" }}{{ continue }}{{ end }}{{ .SockAddr }}{{ break }}{{ end }}"#,
+            "45.33.2.7/24",
+        ),
+        ("{{ range limit 2 . }}{{ range $ }}{{ $.Len }}{{ break }}{{ end }};{{ end }}", "10;10;"),
+        ("{{ range limit 0 . }}a{{ else }}{{ len . }}{{ end }}", "10"),
+        (r#"{{ $last := "" }}{{ range . }}{{ $last = .Name }}{{ end }}{{ $last }}"#, "spare"),
+        ("{{ $x := 1 }}{{ if $x := 2 }}{{ $x }}{{ $x := 3 }}{{ $x }}{{ end }}{{ $x }}", "231"),
+    ] {
+        assert_renders(source, expected);
+    }
+}
+
+#[test]
+fn go_s_own_functions_test_and_combine_values() {
+    for (source, expected) in [
+        (r#"or (GetInterfaceIP "missing") GetPublicIP (offset 99 .)"#, "45.33.2.7"),
+        ("and 1 0 (offset 99 .)", "0"),
+        ("2 | and 1", "2"),
+        ("print (lt 1 2) (le 2 2) (gt 1 2) (ge `a` `b`) `|` 1 `|`", "true true false false|1|"),
+        (". | len | eq 10", "true"),
+        ("len GetPublicIP", "9"),
+        (r#"index . 2 | attr "string""#, "10.8.0.29/16"),
+    ] {
+        assert_renders(source, expected);
+    }
+}
+
+#[test]
+fn every_listed_function_can_be_called() {
+    for name in [functions::NAMES, builtins::NAMES].concat() {
+        let outcome = render(name, &host()).unwrap_or_else(|error| error.to_string());
+        assert!(!outcome.contains("not supported"), "{outcome}");
+    }
+}
+
+#[test]
 fn mistakes_are_named_and_pointed_at() {
     // The source, the text above the caret, and part of the message.
     for (source, place, message) in [
-        ("{{ if GetPublicIP }}x{{ end }}", "if", r#"control flow ("if")"#),
-        ("{{- range . }}x{{ end }}", "range", r#"control flow ("range")"#),
-        ("{{ GetPublicIP }}{{end}}x", "end", r#"control flow ("end")"#),
-        ("{{ $ip := GetPublicIP }}", "$ip", "variables ($ip)"),
-        ("{{ GetAllInterfaces.Len }}", "GetAll", "(.Len)"),
-        ("é\né {{ len . }}", "len", r#"template:2:6: function "len""#),
+        ("a{{ if GetPublicIP }}x", "if", "exactly one end"),
+        ("{{ GetPublicIP }}{{end}}x", "GetPublic", "exactly one end"),
+        ("{{ GetPublicIP }}{{else}}x", "GetPublic", "exactly one end"),
+        (r#"{{ define "a" }}x{{ end }}y"#, "define", "not supported"),
+        (r#"{{ template "a" }}"#, "template", "not supported"),
+        ("{{ if 1 }}{{ break }}{{ end }}", "break", "need a range"),
+        ("{{ range . }}x{{ else }}{{ continue }}{{ end }}", "continue", "need a range"),
+        ("{{ with $ip := 1 }}{{ end }}{{ $ip }}", "$ip }}", "$ip is not declared"),
+        ("{{ if 0 }}{{ $ip = 1 }}{{ end }}x", "$ip", "$ip is not declared"),
+        ("{{ if 0 }}{{ GetIP }}{{ end }}x", "GetIP", r#"function "GetIP""#),
+        ("{{ range . }}{{ .MTU }}{{ end }}", ".MTU", "no field .MTU"),
+        ("{{ range . }}{{ . }}{{ end }}", ". }}{{ end", "cannot be printed"),
+        ("{{ range GetPublicIPs }}x{{ end }}", "GetPublic", "expected a list"),
+        (r#"{{ eq 1 "1" }}"#, r#""1""#, "two strings or two integers"),
+        ("GetInterfaceIP eth1", "eth1", "put text in double quotes"),
+        (r#"GetInterfaceIP \"eth1\""#, "\\", "plain double quotes"),
+        ("GetInterfaceIP 'eth1'", "", "plain double quotes"),
+        ("GetPublicIP }}", "}}", "no {{ before it"),
+        ("10.8.0", "", "template:1:"),
+        ("é\né {{ html . }}", "html", r#"template:2:6: function "html""#),
         ("é\né {{ GetPublicIP ) }}", ")", "template:2:18:"),
         ("{{ GetAllInterfaces }}", "GetAll", "cannot be printed"),
         ("{{ GetPublicIP 1 }}", "GetPublic", "takes no arguments"),
@@ -188,7 +277,24 @@ fn mistakes_are_named_and_pointed_at() {
 #[test]
 fn what_a_later_address_could_cure_is_missing() {
     let host = Host { default_interface: None, ..host() };
-    for source in [r#" {{ GetInterfaceIP "lo" }} "#, "{{ GetDefaultInterfaces }}", "{{ offset 11 . }}"] {
+    for source in [
+        r#" {{ GetInterfaceIP "lo" }} "#,
+        "{{ GetDefaultInterfaces }}",
+        "{{ offset 11 . }}",
+        "{{ (index . 10).Name }}",
+        r#"GetInterfaceIP "missing""#,
+        r#"https://{{ GetInterfaceIP "missing" }}:6443"#,
+        r#"{{ GetPublicIP }},{{ GetInterfaceIPs "missing" }}"#,
+        r#"https://{{ limit 0 . | join "address" "," }}:6443"#,
+        r#"{{ GetInterfaceIP "missing" | printf "https://%s:6443" }}"#,
+        r#"{{ print (GetInterfaceIP "missing") ":6443" }}"#,
+        r#"{{ $ip := GetInterfaceIP "missing" }}https://{{ $ip }}:6443"#,
+        r#"{{ $ip := "" }}{{ GetPublicIP }},{{ $ip }}"#,
+        "{{ range . }}{{ .Name }}={{ GetInterfaceIP .Name }} {{ end }}",
+        r#"{{ GetInterfaceIP (include "name" "missing" . | attr "name") }}"#,
+        r#"https://{{ range include "name" "missing" . }}[{{ attr "address" . }}]{{ end }}:6443"#,
+        r#"{{ GetPublicIP }} https://{{ with GetInterfaceIP "missing" }}{{ . }}{{ end }}:6443"#,
+    ] {
         assert!(matches!(render(source, &host), Err(Error::Missing(_))), "{source}");
     }
 }
@@ -197,10 +303,24 @@ fn what_a_later_address_could_cure_is_missing() {
 fn length_nesting_and_growth_are_capped() {
     let nested = |depth| format!("{{{{ {}1{} }}}}", "(".repeat(depth), ")".repeat(depth));
     assert_renders(&nested(MAX_NESTING), "1");
-    assert_renders(&"x".repeat(MAX_LENGTH), &"x".repeat(MAX_LENGTH));
+    assert_renders(&format!("{:MAX_LENGTH$}", "1"), "1");
+    let inflated = |steps: &str| format!(". {} | {steps} | len", r#"| include "type" "ip|ip""#.repeat(12));
+    assert_renders(&inflated(r#"sort "-address""#), "40960");
+    assert_renders(&inflated(r#"include "address" "(.?){100}/31""#), "4096");
+    let pattern = |pattern: &str| format!("GetInterfaceIP `{pattern}`");
+    let loops = |body: &str| format!("{}{body}{}", "{{ range $ }}".repeat(12), "{{ end }}".repeat(12));
     for (source, message) in [
         ("x".repeat(MAX_LENGTH + 1), "at most 4096 bytes"),
         (nested(MAX_NESTING + 1), "at most 16 deep"),
+        (pattern(&format!("{}(a{{300}}){{300}}", "()".repeat(400))), "at most 32768 bytes"),
+        (pattern(&"a".repeat(1025)), "at most 1024 bytes"),
+        (format!(r#". | sort "{}name""#, "port,".repeat(500)), "at most 16 keys"),
+        (format!(r#". | include "rfc" "{}1918""#, "6890|".repeat(500)), "at most 64 alternatives"),
+        (loops(""), "at most 1000000 steps"),
+        (loops(&"x".repeat(3000)), "at most 1000000 steps"),
+        (loops("{{ GetPublicIP }}"), "at most 1000000 steps"),
+        (format!(r#"{{{{ $s := "x" }}}}{}"#, loops("{{ $s = print $s $s }}")), "at most 1000000 steps"),
+        (format!("{}1{}", "{{ if 1 }}".repeat(200), "{{ end }}".repeat(200)), "at most 16 deep"),
         (nested(2000), "at most 16 deep"),
         (format!("{{{{ . {} }}}}", r#"| include "type" "ip|ip""#.repeat(40)), "more than 65536 addresses"),
         (format!(r#"{{{{ {}"x"{} }}}}"#, r#"(join "hex" "#.repeat(15), " .)".repeat(15)), "at most 1048576 bytes"),
@@ -213,7 +333,7 @@ fn length_nesting_and_growth_are_capped() {
 proptest! {
     #[test]
     fn any_input_gives_text_or_a_place(
-        source in r#"\{\{( |\{\{|\}\}|[()|."`'\\$%é\n-]|[0-9]{1,20}|:=|/\*|\*/|printf|offset|GetPublicIP|"%s"){0,12}(\}\})?"#
+        source in r#"\{\{( |\{\{|\}\}|[()|."`'\\$%é\n-]|[0-9]{1,20}|:=|/\*|\*/|printf|offset|GetPublicIP|"%s"|if |range |with |else|end|break|\$x|or |\}\}\{\{){0,16}(\}\})?"#
     ) {
         match render(&source, &host()) {
             Ok(text) => prop_assert!(!text.trim().is_empty()),

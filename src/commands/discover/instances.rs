@@ -40,7 +40,9 @@ const KINDS: [(&str, Kind); 5] = [
 pub(super) async fn addresses(query: &Query) -> Result<Vec<IpAddr>, Error> {
     let [region, tag, token, kind, vlan] =
         query.only(["region", "tag_name", "api_token", "address_type", "vlan_label"])?;
-    let kind = values::lookup("address_type", &KINDS, kind.unwrap_or("private_v4")).map_err(Error::Query)?;
+    let kind = values::lookup("address_type", &KINDS, kind.unwrap_or("private_v4")).map_err(|_| {
+        Error::Query(format!("address_type must be one of: {}", KINDS.map(|(name, _)| name).join(", ")))
+    })?;
     if vlan.is_some() && kind != Kind::VlanV4 {
         return Err(Error::Query("vlan_label needs address_type=vlan_v4".into()));
     }
