@@ -6,7 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     addr, causes,
-    commands::{Output, discover, explain, plan},
+    commands::{Output, discover, doctor, explain, plan},
     controller,
     settings::Flags,
     stderr,
@@ -16,7 +16,7 @@ use crate::{
 const MAX_DISCOVER_MESSAGE_BYTES: usize = 1000;
 const USAGE_ERROR: u8 = 2;
 
-/// Kubernetes node controller for Linode. With no command, runs the controller.
+/// Kubernetes cloud-controller-manager for Linode. With no command, runs the controller.
 #[derive(Parser)]
 #[command(
     version,
@@ -24,7 +24,7 @@ const USAGE_ERROR: u8 = 2;
     args_conflicts_with_subcommands = true,
     after_help = "\
 Environment: LINODE_API_TOKEN or LINODE_API_TOKEN_FILE, LINODE_URL, LINODE_API_VERSION, LINODE_CA,
-LINODE_REQUEST_TIMEOUT_SECONDS, LINODE_EXTERNAL_SUBNET
+LINODE_REQUEST_TIMEOUT_SECONDS, LINODE_EXTERNAL_SUBNET, LINODE_REGION, LINODE_HOSTNAME_ONLY_INGRESS, SSL_CERT_DIR
 
 Example:
   LINODE_API_TOKEN=... linode-node-ccm --kubeconfig ~/.kube/config --prefer-networks=vlan"
@@ -40,6 +40,7 @@ struct Cli {
 enum Command {
     Explain(explain::Args),
     Plan(plan::Args),
+    Doctor(doctor::Args),
     Addr(addr::Args),
     Discover(discover::Args),
     /// Print a completion script for a shell
@@ -60,8 +61,9 @@ pub fn main() -> ExitCode {
         Err(mistake) if mistake.use_stderr() => return fail(&mistake.to_string(), USAGE_ERROR),
         Err(help) => help.exit(),
     };
-    // For these two, 1 would mean "there are changes".
-    let failure = if matches!(command, Some(Command::Plan(_) | Command::Explain(_))) { 2 } else { 1 };
+    // For these, 1 is a result: there are changes, or a check has failed.
+    let failure =
+        if matches!(command, Some(Command::Plan(_) | Command::Explain(_) | Command::Doctor(_))) { 2 } else { 1 };
     let limit = if matches!(command, Some(Command::Discover(_))) { MAX_DISCOVER_MESSAGE_BYTES } else { usize::MAX };
     match run(command, &flags).and_then(|output| print(&output)) {
         Ok(status) => status.into(),
@@ -83,6 +85,7 @@ fn run(command: Option<Command>, flags: &Flags) -> anyhow::Result<Output> {
     Ok(match command {
         Some(Command::Explain(args)) => block_on(explain::run(&args))?,
         Some(Command::Plan(args)) => block_on(plan::run(&args))?,
+        Some(Command::Doctor(args)) => block_on(doctor::run(&args))?,
         Some(Command::Addr(args)) => addr::run(&args)?.into(),
         Some(Command::Discover(args)) => block_on(discover::run(&args))?,
         Some(Command::Completions { shell }) => {

@@ -1,9 +1,22 @@
 //! The commands that only read.
 
 pub mod discover;
+pub mod doctor;
 mod dry_run;
 pub mod explain;
+#[allow(dead_code)]
+mod installation;
 pub mod plan;
+#[allow(dead_code)]
+mod section;
+#[allow(dead_code)]
+mod shell;
+#[allow(dead_code)]
+mod switch;
+#[allow(dead_code)]
+mod target;
+
+use std::fmt::Display;
 
 use comfy_table::{Table, presets};
 
@@ -31,6 +44,11 @@ impl Format {
             Self::Json => serde_json::to_string_pretty(report).expect("a report has only string keys") + "\n",
         }
     }
+}
+
+/// Tells the user something that is no part of the result.
+fn note(text: impl Display) {
+    crate::stderr::line(format_args!("note: {text}"));
 }
 
 /// Columns as kubectl prints them.

@@ -10,6 +10,8 @@ pub mod claims;
 pub mod early;
 #[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
 pub mod eligibility;
+#[allow(dead_code)]
+pub mod go_ccm;
 pub mod lifecycle;
 pub mod matching;
 mod membership;

@@ -17,6 +17,7 @@ mod certificates;
 mod change;
 mod early;
 mod generate;
+mod go_ccm;
 mod lifecycle;
 mod matching;
 mod membership;

@@ -12,7 +12,7 @@ pub(super) const PAGE_SIZE: u32 = 500;
 const MAX_PAGES: u32 = 400;
 const PARALLEL_PAGES: u32 = 10;
 /// Linode documents no limit. This many of the longest labels fit in half of a common 8 kB header limit.
-const CONDITIONS_PER_FILTER: usize = 50;
+pub const CONDITIONS_PER_FILTER: usize = 50;
 
 /// What a listing looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,9 +14,9 @@ use std::net::IpAddr;
 
 pub use account::{Event, Profile};
 pub use instance::Instance;
-pub use interfaces::{InterfaceList, from_configs};
+pub use interfaces::{Config, InterfaceList, from_configs};
 use ipnet::IpNet;
-pub use networks::{Ips, Vlan, VpcIp, from_vpcs};
+pub use networks::{Ips, Vlan, VpcIp, VpcRow, from_vpcs};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 

@@ -36,7 +36,6 @@ impl Controllers {
     }
 
     /// The short names of those that run.
-    #[allow(dead_code)]
     pub fn names(self) -> Vec<&'static str> {
         let all = [
             (NODE, self.node),

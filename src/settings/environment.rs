@@ -57,6 +57,18 @@ impl Environment {
         ["LINODE_API_TOKEN", "LINODE_TOKEN"].into_iter().find_map(|name| Some((name, self.get(name)?)))
     }
 
+    /// Whether the user has said where a token is, or has put one in the default place.
+    pub fn names_a_token(&self) -> bool {
+        self.token_variable().is_some() || self.get("LINODE_API_TOKEN_FILE").is_some() || self.token_file().exists()
+    }
+
+    /// The scheme, host and port that a token would be sent to.
+    pub fn api_origin(&self) -> Result<String, Mistakes> {
+        let mut mistakes = Mistakes::default();
+        let base_url = self.base_url(&mut mistakes);
+        mistakes.or(base_url.and_then(|url| Some(url.rsplit_once('/')?.0.into())))
+    }
+
     fn base_url(&self, m: &mut Mistakes) -> Option<String> {
         let version = m.check("LINODE_API_VERSION", version(self.get("LINODE_API_VERSION").unwrap_or("v4")));
         let url = self.get("LINODE_URL").unwrap_or("https://api.linode.com");

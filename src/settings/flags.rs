@@ -164,11 +164,27 @@ impl Flags {
         mistakes.or(settings)
     }
 
+    /// What a command needs before it can look for the controller's other flags in the cluster.
+    pub fn of_command(&self) -> Result<(Access, Logging), Mistakes> {
+        let mut mistakes = Mistakes::default();
+        let access = self.access(&mut mistakes);
+        let logging = self.process.logging(&mut mistakes);
+        mistakes.or(access.zip(logging))
+    }
+
+    fn access(&self, m: &mut Mistakes) -> Option<Access> {
+        Some(Access {
+            kubeconfig: given(&self.kubeconfig).map(PathBuf::from),
+            context: given(&self.context).map(String::from),
+            server: m.check("--master", given(&self.master).map(values::server_url).transpose())?,
+        })
+    }
+
     fn parse(&self, environment: &Environment, m: &mut Mistakes) -> Option<Settings> {
         let process = &self.process;
         let mut notes = self.inert.notes(environment);
         let controllers = self.controllers.parse(given(&process.secure_port).is_some(), &mut notes, m);
-        let master = m.check("--master", given(&self.master).map(values::server_url).transpose());
+        let access = self.access(m);
         let policy = self.policy.parse(environment, m);
         let lease = self.election.parse(controllers, m);
         let probe_address = process.probe_address(m);
@@ -177,21 +193,13 @@ impl Flags {
             m.check("--node-status-update-frequency", values::interval(&process.node_status_update_frequency));
         let writes = m.check("--concurrent-node-syncs", values::number(&process.concurrent_node_syncs, 1..=1000));
         let http_address = m.check("--http-address", values::listen_address(&process.http_address));
-        let verbosity = m.check("--v", values::number(&process.verbosity, 0..=255));
-        let json = m.check(
-            "--logging-format",
-            values::lookup("format", &[("text", false), ("json", true)], &process.logging_format),
-        );
+        let logging = process.logging(m);
         m.check("--cloud-provider", values::lookup("provider", &[("linode", ())], &process.cloud_provider));
         Some(Settings {
-            access: Access {
-                kubeconfig: given(&self.kubeconfig).map(PathBuf::from),
-                context: given(&self.context).map(String::from),
-                server: master?,
-            },
+            access: access?,
             rules: Rules { controllers, policy, deletion_grace: deletion_grace?, refresh_interval: refresh? },
-            lease: lease?,
-            logging: Logging { json: json?, verbosity: verbosity?.try_into().ok()? },
+            lease,
+            logging: logging?,
             http_address: http_address?,
             concurrent_writes: writes?.try_into().ok()?,
             probe_address,
@@ -201,6 +209,12 @@ impl Flags {
 }
 
 impl ProcessFlags {
+    fn logging(&self, m: &mut Mistakes) -> Option<Logging> {
+        let verbosity = m.check("--v", values::number(&self.verbosity, 0..=255));
+        let format = values::lookup("format", &[("text", false), ("json", true)], &self.logging_format);
+        Some(Logging { json: m.check("--logging-format", format)?, verbosity: verbosity?.try_into().ok()? })
+    }
+
     /// As in Go, port 0 means no listener.
     fn probe_address(&self, m: &mut Mistakes) -> Option<SocketAddr> {
         let ip = m.check("--bind-address", values::ip_address(&self.bind_address));
@@ -242,8 +256,8 @@ impl PolicyFlags {
 }
 
 impl ElectionFlags {
-    /// The outer `None` is a mistake; the inner one turns election off.
-    fn parse(&self, controllers: Controllers, m: &mut Mistakes) -> Option<Option<LeaseSettings>> {
+    /// `None` when election is off.
+    fn parse(&self, controllers: Controllers, m: &mut Mistakes) -> Option<LeaseSettings> {
         // Under the Go CCM's own Lease, the two programs cannot write to Linode at once.
         let default_name =
             if controllers.replace_the_go_ccm() { "cloud-controller-manager" } else { "linode-node-ccm" };
@@ -263,11 +277,12 @@ impl ElectionFlags {
             m.add("--leader-elect-renew-deadline: must be longer than --leader-elect-retry-period");
         }
         let lease = LeaseSettings { name: name?, namespace: namespace?, duration, renew_deadline, retry_period };
-        Some(elect?.then_some(lease))
+        elect?.then_some(lease)
     }
 }
 
 /// Charts render an unset value as an empty one.
+#[expect(clippy::ref_option, reason = "every caller has a field of this type")]
 fn given(flag: &Option<String>) -> Option<&str> {
     flag.as_deref().map(str::trim).filter(|value| !value.is_empty())
 }

@@ -24,10 +24,11 @@ impl Run {
         Ok(Self { status: output.status.code(), stdout, stderr })
     }
 
-    /// Checks for a result with no message. Each of `mentions` is looked for with columns one space apart.
+    /// Checks for a result with no message but notes. Each of `mentions` is looked for with columns one space apart.
     #[track_caller]
     pub fn shows(&self, status: i32, mentions: &[&str]) -> &Self {
-        assert_eq!((self.status, &*self.stderr), (Some(status), ""));
+        let message = self.stderr.lines().find(|line| !line.starts_with("note: "));
+        assert_eq!((self.status, message), (Some(status), None));
         let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n";
         let text: String = self.stdout.lines().map(words).collect();
         for mention in mentions {
@@ -68,7 +69,7 @@ async fn one_node() -> Result<World> {
 #[tokio::test]
 async fn each_command_has_help_with_an_example() -> Result<()> {
     let linode = Linode::start().await;
-    for name in ["explain", "plan", "addr", "discover", "completions"] {
+    for name in ["explain", "plan", "doctor", "addr", "discover", "completions"] {
         let run = Run::of(Launch::bare(&linode).args(&[name, "--help"])).await?;
         let (_, example) = run.shows(0, &["\nExample"]).stdout.split_once("\nExample").unwrap();
         assert!(example.contains(&format!("linode-node-ccm {name} ")), "{example}");

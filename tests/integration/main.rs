@@ -9,6 +9,8 @@ mod candidates;
 mod command_line;
 mod connections;
 mod discover;
+mod doctor;
+mod drop_in;
 mod event_feed;
 mod explain;
 mod harness;
