@@ -7,7 +7,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     addr, causes,
     commands::{Output, discover, doctor, explain, plan},
-    controller,
+    process,
     settings::Flags,
     stderr,
 };
@@ -97,7 +97,7 @@ fn run(command: Option<Command>, flags: &Flags) -> anyhow::Result<Output> {
         None => {
             let (settings, connection) = flags.resolve()?;
             settings.logging.install(false);
-            block_on(controller::run(settings, connection))?;
+            block_on(process::run(settings, connection))?;
             String::new().into()
         }
     })

@@ -1,5 +1,81 @@
-//! The controllers. Each is its own future under the Lease.
+//! The controllers. Each is its own future, and all end with the term as leader.
+//!
+//! A new controller is a module here with a `run` that takes [`Shared`], its rules in [`crate::decision`], and a line in
+//! [`optional`].
 
+pub mod node;
+mod nodes;
 mod queue;
 
+use std::{future::pending, rc::Rc, sync::Arc};
+
+use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+pub use nodes::{KnownNode, Nodes, Settled, Standing};
 pub use queue::Queue;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    inventory::{Driver, Inventory},
+    kubernetes::{Outage, Recorder},
+    linode, service_addresses,
+    settings::Settings,
+    telemetry::{Health, Metrics},
+};
+
+/// What outlives a term as leader.
+pub struct Context {
+    pub settings: Rc<Settings>,
+    pub kube: kube::Client,
+    pub linode: Rc<linode::Client>,
+    pub identity: String,
+    pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
+    /// Of the watch on Nodes.
+    pub node_outage: Outage,
+}
+
+/// What the controllers of one term share. Nothing that an earlier term learned is in it.
+pub struct Shared {
+    pub settings: Rc<Settings>,
+    pub kube: kube::Client,
+    pub metrics: Arc<Metrics>,
+    pub recorder: Recorder,
+    pub inventory: Inventory,
+    pub nodes: Nodes,
+}
+
+/// One term. It returns after `stop`, once the Node writes in flight have ended. Dropping it stops every request at once.
+pub async fn lead(context: &Context, stop: &CancellationToken) {
+    let shared = Shared {
+        settings: context.settings.clone(),
+        kube: context.kube.clone(),
+        metrics: context.metrics.clone(),
+        recorder: Recorder::new(context.kube.clone(), context.identity.clone()),
+        inventory: Inventory::new(context.linode.clone()),
+        nodes: Nodes::default(),
+    };
+    let others = FuturesUnordered::from_iter(optional(&shared));
+    others.push(Box::pin(shared.recorder.run()));
+    if shared.settings.rules.controllers.read_linode() {
+        others.push(Box::pin(Driver::keeping_current(&shared.inventory, shared.settings.rules.refresh_interval).run()));
+    }
+    let others = async {
+        stop.run_until_cancelled(others.count()).await;
+        pending::<()>().await;
+    };
+    tokio::select! {
+        biased;
+        () = node::run(&shared, context, stop) => {}
+        () = others => {}
+    }
+}
+
+/// The controllers that are on, besides that for Nodes.
+fn optional(shared: &Shared) -> Vec<LocalBoxFuture<'_, ()>> {
+    let controllers = shared.settings.rules.controllers;
+    let mut running = Vec::<LocalBoxFuture<'_, ()>>::new();
+    if controllers.service_addresses {
+        running.push(Box::pin(service_addresses::run(shared)));
+    }
+    running
+}

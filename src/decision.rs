@@ -7,7 +7,6 @@ pub mod candidate;
 pub mod certificates;
 pub mod change;
 pub mod claims;
-pub mod early;
 #[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
 pub mod eligibility;
 #[allow(dead_code)]

@@ -1,12 +1,12 @@
 //! Runs the controllers inside another program, on connections that it supplies. The simulation is such a program.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, rc::Rc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
 pub use crate::linode::{Reply, Transport, TransportError};
 use crate::{
-    controller,
+    controllers::{self, Context},
     linode::{self, Connection, Token},
     settings::{Environment, Flags},
 };
@@ -26,6 +26,15 @@ pub async fn lead(
         timeout: Duration::from_secs(15),
         roots: None,
     };
-    controller::lead_alone(settings, kube, linode::Client::over(transport, connection), stop).await;
+    let context = Context {
+        settings: Rc::new(settings),
+        kube,
+        linode: Rc::new(linode::Client::over(transport, connection)),
+        identity: "embedded".into(),
+        metrics: Default::default(),
+        health: Default::default(),
+        node_outage: Default::default(),
+    };
+    controllers::lead(&context, stop).await;
     Ok(())
 }

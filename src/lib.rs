@@ -1,34 +1,32 @@
 //! The node controller of a Kubernetes cloud-controller-manager for Linode.
 //!
-//! Facts flow one way: [`linode`] → [`inventory`] → [`planner`], which applies the pure rules in [`decision`] →
-//! [`controller`], which writes through [`kubernetes`].
+//! Facts flow one way: [`linode`] → [`inventory`] → [`controllers`], which apply the pure rules in [`decision`] and
+//! write through [`kubernetes`].
 
 // Those macros panic on a closed stderr and block on a full one: see the `stderr` module.
 #![warn(clippy::print_stderr)]
 
 mod addr;
+mod allowance;
 mod backoff;
 pub mod cli;
 mod commands;
-#[allow(clippy::pedantic)]
-mod controller;
 #[allow(dead_code, unused_imports)]
 mod controllers;
 mod decision;
 pub mod embedded;
-#[allow(clippy::pedantic)]
+#[allow(dead_code)]
 mod inventory;
 mod kubernetes;
 #[allow(dead_code, unused_imports)]
 mod linode;
 mod model;
-#[allow(clippy::pedantic)]
-mod planner;
+mod process;
 mod service_addresses;
 mod settings;
 mod stderr;
+mod subscribers;
 mod telemetry;
-#[allow(dead_code)]
 mod timers;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};

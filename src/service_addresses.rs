@@ -23,15 +23,31 @@ use self::{
     objects::{Backends, OurService},
 };
 use crate::{
+    controllers::{Nodes, Shared},
     decision::service::{Wish, ingress},
     kubernetes,
-    planner::Cluster,
 };
 
 /// Each pass looks at every Node, so changes that come together share one.
 const PASS_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const CONCURRENT_WRITES: usize = 8;
+
+pub async fn run(shared: &Shared) {
+    let mut changes = shared.nodes.subscribe();
+    let mut services = ServiceAddresses::new(shared.kube.clone(), true);
+    shared.nodes.listed().await;
+    loop {
+        let (next_pass, changed) = (services.next_pass, services.changed);
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep_until(next_pass), if changed && next_pass > Instant::now() => {}
+            () = services.wait() => {}
+            Some(_) = changes.recv() => services.nodes_changed(),
+        }
+        services.step(&shared.nodes, Instant::now());
+    }
+}
 
 pub struct ServiceAddresses {
     client: Client,
@@ -74,8 +90,8 @@ impl ServiceAddresses {
         };
     }
 
-    pub fn step(&mut self, cluster: &Cluster, now: Instant) {
-        if !self.changed || now < self.next_pass || !cluster.is_listed() {
+    pub fn step(&mut self, nodes: &Nodes, now: Instant) {
+        if !self.changed || now < self.next_pass {
             return;
         }
         let (Some(services), Some(slices)) = (self.services.items(), self.slices.items()) else { return };
@@ -90,7 +106,7 @@ impl ServiceAddresses {
             let Some(kind) = service.kind.filter(|_| !self.written.contains_key(key)) else { continue };
             let only_on = service.local.then(|| backends.get(key).unwrap_or(&none));
             let ips = ingress(
-                cluster.entries().map(|entry| &entry.node),
+                nodes.all().values().map(|known| &*known.node),
                 &Wish { kind, families: &service.families, only_on },
             );
             if service.published.as_ref() != Some(&ips) && self.running.len() < CONCURRENT_WRITES {

@@ -1,27 +1,31 @@
-//! Runs the controller's planner once, and writes nothing.
+//! Assesses the Nodes once, as the controller would, and writes nothing.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     io::IsTerminal,
     rc::Rc,
     sync::Arc,
     time::Duration,
 };
 
-use tokio::time::Instant;
+use tokio::time::{Instant, interval_at};
 
 use crate::{
+    controllers::node::{Assessment, Tracker},
     decision::claims,
-    inventory::{Inventory, Read},
+    inventory::{Driver, Inventory},
     kubernetes::{self, Access, AccessError, NodeObject},
-    linode::{self, Lane},
-    model::{Instance, InstanceId, Node},
-    planner::{Planner, Verdict},
-    settings::{Flags, Mistakes},
+    linode::{self, Lane, Scope},
+    model::{Instance, Node},
+    settings::{Flags, Mistakes, Rules},
+    stderr,
 };
 
-/// Once reads of this many instances have failed all their attempts, the API is down. Trying the rest could take hours.
-const MOST_FAILING_INSTANCES: usize = 8;
+/// Once the reads of this many Nodes have failed all their attempts, the API is down. Trying the rest could take hours.
+const MOST_FAILING_NODES: usize = 8;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// Between the lines that go to a file or a pipe.
+const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,133 +41,136 @@ pub enum Error {
     NoSuchNode(String),
 }
 
+/// By name. Each assessment is final, or stopped by its `failure`.
+type Results = BTreeMap<Arc<str>, (Rc<Node>, Assessment)>;
+
 pub(super) struct DryRun {
-    pub planner: Planner,
+    pub inventory: Inventory,
+    pub rules: Rules,
     pub access: Access,
-    /// Final, or stopped by a `failure`.
-    pub verdicts: BTreeMap<Arc<str>, Verdict>,
+    results: Results,
 }
 
 impl DryRun {
     /// Assesses the Node called `only`, or else all.
     pub async fn of(flags: &Flags, only: Option<&str>) -> Result<Self, Error> {
-        let (mut settings, connection) = flags.resolve()?;
+        let (settings, connection) = flags.resolve()?;
         settings.logging.install(true);
         // The controller would go on to wait out the grace; that does not change the outcome.
-        settings.rules.deletion_grace = Duration::ZERO;
-        let client = Rc::new(linode::Client::new(connection)?);
-        let mut planner = Planner::new(Inventory::one_off(client.clone()), settings.rules);
-        let (kube, now) = (settings.access.client().await?, Instant::now());
-        let observe = |object: NodeObject| {
-            let (node, version) = object.into_parts();
-            planner.observe(node, version, now);
+        let rules = Rules { deletion_grace: Duration::ZERO, ..settings.rules };
+        let inventory = Inventory::new(Rc::new(linode::Client::new(connection)?));
+        let kube = settings.access.client().await?;
+        let results = tokio::select! {
+            biased;
+            results = assess(&kube, &inventory, &rules, only) => results?,
+            () = Driver::one_off(&inventory).run() => unreachable!("the driver never returns"),
         };
-        kubernetes::list_all(&kube, kubernetes::NODES_PATH, Default::default(), observe).await?;
-        planner.cluster.mark_listed();
-        let open = match only {
-            Some(name) => HashSet::from([narrow(&mut planner, name)?]),
-            None => planner.cluster.entries().map(|entry| entry.node.name.clone()).collect(),
-        };
-        let mut run = Self { planner, access: settings.access, verdicts: BTreeMap::new() };
-        run.settle(open, &client).await?;
-        Ok(run)
+        Ok(Self { inventory, rules, access: settings.access, results })
     }
 
-    async fn settle(&mut self, wanted: HashSet<Arc<str>>, client: &linode::Client) -> Result<(), linode::Error> {
-        let mut progress = Progress::new(wanted.len());
-        let mut failing = HashSet::new();
-        loop {
-            let mut waiting = Vec::new();
-            self.planner.step(|entry, verdict| {
-                let name = &entry.node.name;
-                waiting.extend(verdict.matched.filter(|_| verdict.pending).map(|(id, _)| id));
-                if (verdict.pending && verdict.failure.is_none()) || verdict.unconfirmed {
-                    self.verdicts.remove(name);
-                } else if wanted.contains(name) {
-                    self.verdicts.insert(name.clone(), verdict);
+    pub fn results(&self) -> impl Iterator<Item = (&Node, &Assessment)> {
+        self.results.values().map(|(node, assessment)| (&**node, assessment))
+    }
+
+    pub fn instance(&self, assessment: &Assessment) -> Option<Instance> {
+        self.inventory.store().record(assessment.matched?.0)?.last_known().cloned()
+    }
+}
+
+async fn assess(
+    kube: &kube::Client,
+    inventory: &Inventory,
+    rules: &Rules,
+    only: Option<&str>,
+) -> Result<Results, Error> {
+    let mut news = inventory.subscribe();
+    let mut tracker = Tracker::new(inventory, rules);
+    let snapshot = inventory.now();
+    let observe = |object: NodeObject| {
+        let (node, version) = object.into_parts();
+        tracker.observe(node, version, snapshot);
+    };
+    kubernetes::list_all(kube, kubernetes::NODES_PATH, Default::default(), observe).await?;
+    tracker.cluster.mark_listed();
+    let wanted = narrow(&mut tracker, only)?;
+
+    let mut results = Results::new();
+    let mut failing = BTreeSet::new();
+    let mut progress = Progress { total: wanted.len(), last_shown: None };
+    let mut ticks = interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
+    loop {
+        while let Some(name) = tracker.next_due() {
+            let Some(assessment) = tracker.assess(&name).filter(|_| wanted.contains(&name)) else { continue };
+            // A rate limit is waited out.
+            let error =
+                assessment.failure.as_ref().map(|failure| &failure.error).filter(|e| **e != linode::Error::Throttled);
+            if let Some(error) = error {
+                failing.extend(error.is_transient().then(|| name.clone()));
+                let is_token = matches!(error, linode::Error::BadToken | linode::Error::MissingScope(Scope::Linodes));
+                if is_token || failing.len() >= MOST_FAILING_NODES.min(wanted.len()) {
+                    return Err(error.clone().into());
                 }
-            });
-            if let Some(error) = &self.planner.inventory.outage {
-                return Err(error.clone());
             }
-            for (id, error) in waiting.into_iter().filter_map(|id| Some((id, self.breakdown(id)?))) {
-                if failing.insert(id) && failing.len() >= MOST_FAILING_INSTANCES.min(wanted.len()) {
-                    return Err(error.clone());
-                }
-            }
-            if self.verdicts.len() == wanted.len() {
-                return Ok(());
-            }
-            progress.show(self.verdicts.len(), client);
-            self.planner.wait().await;
+            let is_final = error.is_some() || (assessment.lacks.is_empty() && assessment.look_again.is_none());
+            match tracker.cluster.get(&name).filter(|_| is_final) {
+                Some(entry) => results.insert(name, (entry.node.clone(), assessment)),
+                None => results.remove(&name),
+            };
+        }
+        if results.len() == wanted.len() {
+            return Ok(results);
+        }
+        tokio::select! {
+            biased;
+            _ = ticks.tick() => progress.show(results.len(), inventory.client()),
+            Some(item) = news.recv() => tracker.hear(&item),
+            () = tracker.alarm() => {}
+        }
+        while let Ok(item) = news.try_recv() {
+            tracker.hear(&item);
         }
     }
-
-    /// Why the API fails to answer about an instance. A rate limit is waited out instead.
-    fn breakdown(&self, id: InstanceId) -> Option<&linode::Error> {
-        let inventory = &self.planner.inventory;
-        let instance = inventory.facts.record(id).and_then(|record| record.last_known());
-        let interfaces = instance.map(|instance| Read::Interfaces(id, instance.generation));
-        let reads = [Read::Instance(id), Read::Direct(id)].into_iter().chain(interfaces);
-        let mut errors = reads.filter_map(|read| Some(&inventory.failure(&read)?.error));
-        errors.find(|error| error.is_transient() && **error != linode::Error::Throttled)
-    }
-
-    pub fn results(&self) -> impl Iterator<Item = (&Node, &Verdict)> {
-        self.verdicts.iter().filter_map(|(name, verdict)| Some((&self.planner.cluster.get(name)?.node, verdict)))
-    }
-
-    pub fn instance(&self, verdict: &Verdict) -> Option<&Instance> {
-        self.planner.inventory.facts.record(verdict.matched?.0)?.last_known()
-    }
 }
 
-/// Leaves only one Node to be assessed, and the new Nodes that compete with it for an address.
-fn narrow(planner: &mut Planner, name: &str) -> Result<Arc<str>, Error> {
-    let name = name.trim().to_lowercase();
+/// Returns the Nodes that were asked about. The new Nodes that compete with them for an address are assessed too.
+fn narrow(tracker: &mut Tracker<'_>, only: Option<&str>) -> Result<BTreeSet<Arc<str>>, Error> {
+    let Some(name) = only.map(|name| name.trim().to_lowercase()) else {
+        tracker.narrow_to(|_| true);
+        return Ok(tracker.cluster.entries().map(|entry| entry.node.name.clone()).collect());
+    };
     let name = name.strip_prefix("node/").unwrap_or(&name);
-    let node = &planner.cluster.get(name).ok_or_else(|| Error::NoSuchNode(name.into()))?.node;
-    let (name, wanted) = (node.name.clone(), Vec::from_iter(claims::mentioned(node)));
-    let is_rival = |other: &Node| other.is_new() && claims::mentioned(other).any(|ip| wanted.contains(&ip));
-    let others =
-        planner.cluster.entries().map(|entry| &entry.node).filter(|other| other.name != name && !is_rival(other));
-    for other in others.map(|other| other.name.clone()).collect::<Vec<_>>() {
-        planner.cluster.set_held(&other, true);
-    }
-    Ok(name)
+    let node = tracker.cluster.get(name).ok_or_else(|| Error::NoSuchNode(name.into()))?.node.clone();
+    let mentioned = BTreeSet::from_iter(claims::mentioned(&node));
+    let is_rival = |other: &Node| other.is_new() && claims::mentioned(other).any(|ip| mentioned.contains(&ip));
+    tracker.narrow_to(|other| other.name == node.name || is_rival(other));
+    Ok(BTreeSet::from([node.name.clone()]))
 }
 
-/// One line on a terminal, from the time that the request budget first holds reads back.
+/// Says on stderr that the rate limit holds reads back. A terminal gets one line that is kept current.
 struct Progress {
     total: usize,
-    next: Instant,
-    shown: bool,
+    last_shown: Option<Instant>,
 }
 
 impl Progress {
-    fn new(total: usize) -> Self {
-        Self { total, next: Instant::now() + Duration::from_secs(2), shown: false }
-    }
-
     fn show(&mut self, done: usize, client: &linode::Client) {
-        if Instant::now() < self.next {
+        let text = format!("{done} of {} Nodes checked; waiting for Linode's rate limit", self.total);
+        let is_waiting = client.is_rate_limited(Lane::FollowUp);
+        if std::io::stderr().is_terminal() && (is_waiting || self.last_shown.is_some()) {
+            stderr::write(&format!("\r{text}\x1b[K"));
+        } else if is_waiting && self.last_shown.is_none_or(|shown| shown.elapsed() >= PROGRESS_LINE_INTERVAL) {
+            stderr::line(format_args!("{text}"));
+        } else {
             return;
         }
-        self.next = Instant::now() + Duration::from_millis(500);
-        if std::io::stderr().is_terminal() && (self.shown || client.is_rate_limited(Lane::FollowUp)) {
-            crate::stderr::write(&format!(
-                "\r{done} of {} Nodes checked; keeping within Linode's rate limit\x1b[K",
-                self.total
-            ));
-            self.shown = true;
-        }
+        self.last_shown = Some(Instant::now());
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.shown {
-            crate::stderr::write("\r\x1b[K");
+        if self.last_shown.is_some() && std::io::stderr().is_terminal() {
+            stderr::write("\r\x1b[K");
         }
     }
 }

@@ -8,10 +8,10 @@ use super::{
     or_dash, table,
 };
 use crate::{
+    controllers::node::{Assessment, Outcome},
     decision::{Candidate, Choice, Level, Problem, Source},
     kubernetes::Access,
-    model::{Address, InstanceId, Node, Power, Vpc},
-    planner::Verdict,
+    model::{Address, InstanceId, Node, Vpc},
     settings::Flags,
 };
 
@@ -69,23 +69,24 @@ struct Row {
 
 pub async fn run(args: &Args) -> Result<Output, Error> {
     let run = DryRun::of(&args.flags, Some(&args.node)).await?;
-    let (node, verdict) = run.results().next().ok_or_else(|| Error::NoSuchNode(args.node.clone()))?;
-    if let Some(error) = &verdict.failure {
-        return Err(error.clone().into());
+    let (node, assessment) = run.results().next().ok_or_else(|| Error::NoSuchNode(args.node.clone()))?;
+    if let Some(failure) = &assessment.failure {
+        return Err(failure.error.clone().into());
     }
-    let instance = run.instance(verdict);
-    let vpcs = run.planner.inventory.facts.vpc_names();
+    let instance = run.instance(assessment);
+    let store = run.inventory.store();
+    let vpcs = store.vpc_names();
     let explanation = Explanation {
         node: &node.name,
-        instance: (verdict.matched).map(|(id, way)| Match {
+        instance: (assessment.matched).map(|(id, way)| Match {
             id,
-            label: instance.map(|instance| &*instance.label),
+            label: instance.as_ref().map(|instance| &*instance.label),
             matched_by: way.into(),
         }),
-        outcome: outcome(node, verdict, instance.map(|instance| instance.power)),
-        candidates: verdict.choice.as_ref().map(|choice| rows(choice, vpcs)).unwrap_or_default(),
-        changes: verdict.change.summary(node),
-        problem: (verdict.problem.clone())
+        outcome: outcome(node, assessment),
+        candidates: assessment.choice.as_ref().map(|choice| rows(choice, vpcs)).unwrap_or_default(),
+        changes: assessment.change.summary(node),
+        problem: (assessment.problem().cloned())
             .map(|problem| Problem { command: problem.command.map(|fix| aimed(&fix, &run.access)), ..problem }),
     };
     Ok(args.output.render(&explanation, Explanation::text).into())
@@ -102,17 +103,20 @@ fn aimed(command: &str, access: &Access) -> String {
     command.replacen("kubectl", &format!("kubectl{}", flags.into_iter().filter_map(quoted).collect::<String>()), 1)
 }
 
-fn outcome(node: &Node, verdict: &Verdict, power: Option<Power>) -> String {
-    match verdict {
-        Verdict { delete: Some(id), .. } => return format!("to be deleted: Linode {id} is gone and kubelet is silent"),
-        Verdict { refused: true, .. } if node.is_new() => "refused; the Node keeps its taint",
-        Verdict { refused: true, .. } => "refused; the Node keeps its InternalIPs",
-        Verdict { ignored: true, .. } => "left alone: it has another provider's ID, or no ID, no taint and no match",
-        _ if verdict.change.initialize => "to be initialized",
-        _ if node.is_new() => "waiting",
-        _ if power != Some(Power::Running) => "its addresses stay as they are while the instance is not running",
-        _ if verdict.change.is_empty() => "up to date",
-        _ => "to be updated",
+fn outcome(node: &Node, assessment: &Assessment) -> String {
+    match assessment.outcome {
+        Outcome::Delete(id) => return format!("to be deleted: Linode {id} is gone and kubelet is silent"),
+        Outcome::Refused(_) if node.is_new() => "refused; the Node keeps its taint",
+        Outcome::Refused(_) => "refused; the Node keeps its InternalIPs",
+        Outcome::NotOurs(_) | Outcome::Unclaimed => {
+            "left alone: it has another provider's ID, or no ID, no taint and no match"
+        }
+        Outcome::Gone | Outcome::Kept(..) => "kept, although its instance is not found",
+        Outcome::Lacking | Outcome::Contested { .. } | Outcome::Booting(_) => "waiting",
+        Outcome::NotRunning => "its addresses stay as they are while the instance is not running",
+        Outcome::Accepted { .. } if assessment.change.initialize => "to be initialized",
+        Outcome::Accepted { .. } if assessment.change.is_empty() => "up to date",
+        Outcome::Accepted { .. } => "to be updated",
     }
     .into()
 }

@@ -10,9 +10,9 @@ use super::{
     or_dash, table,
 };
 use crate::{
+    controllers::node::{Assessment, Outcome},
     decision::{self, Choice, Machine, Network, NoOthers, Problem},
-    model::{Address, AddressType, Interfaces, Node, Taint, address::first_of, node::UNINITIALIZED_TAINT},
-    planner::Verdict,
+    model::{Address, AddressType, Node, Taint, address::first_of, node::UNINITIALIZED_TAINT},
     settings::Flags,
 };
 
@@ -70,38 +70,45 @@ struct Row<'a> {
 
 pub async fn run(args: &Args) -> Result<Output, Error> {
     let run = DryRun::of(&args.flags, None).await?;
-    let nodes: Vec<_> = run.results().filter_map(|(node, verdict)| row(node, verdict)).collect();
+    let nodes: Vec<_> = run.results().filter_map(|(node, assessment)| row(node, assessment)).collect();
     let status = nodes.iter().map(|row| match row.action {
         Action::Warn => 0,
         Action::Error => 2,
         _ => 1,
     });
     let status = status.max().unwrap_or(0);
-    if let Some(error) = run.verdicts.values().find_map(|verdict| verdict.failure.as_ref()) {
+    if let Some(error) = run.results().find_map(|(_, assessment)| Some(&assessment.failure.as_ref()?.error)) {
         crate::stderr::line(format_args!("error: the plan is incomplete: {error}"));
     }
-    let plan = Plan { unchanged: run.verdicts.len() - nodes.len(), nodes, warnings: network_moves(&run) };
+    let plan = Plan { unchanged: run.results().count() - nodes.len(), nodes, warnings: network_moves(&run) };
     Ok(Output { text: args.output.render(&plan, Plan::text), status })
 }
 
-fn row<'a>(node: &'a Node, verdict: &'a Verdict) -> Option<Row<'a>> {
-    let action = match verdict {
-        Verdict { failure: Some(_), .. } => Action::Error,
-        Verdict { delete: Some(_), .. } => Action::Delete,
-        Verdict { refused: true, .. } => Action::Refuse,
-        _ if verdict.change.initialize => Action::Initialize,
-        _ if !verdict.change.is_empty() => Action::Update,
-        _ => verdict.problem.as_ref().map(|_| Action::Warn)?,
+fn row<'a>(node: &'a Node, assessment: &'a Assessment) -> Option<Row<'a>> {
+    let action = match assessment.outcome {
+        _ if assessment.failure.is_some() => Action::Error,
+        Outcome::Delete(_) => Action::Delete,
+        Outcome::Refused(_) => Action::Refuse,
+        _ if assessment.change.initialize => Action::Initialize,
+        _ if !assessment.change.is_empty() => Action::Update,
+        _ => assessment.problem().map(|_| Action::Warn)?,
     };
-    let after = verdict.change.addresses.as_ref().unwrap_or(&node.addresses);
+    let after = assessment.change.addresses.as_ref().unwrap_or(&node.addresses);
     Some(Row {
         node: &node.name,
         action,
         before: &node.addresses,
         after,
         first_internal_changes: !node.is_new() && first_internal(&node.addresses) != first_internal(after),
-        changes: verdict.delete.map_or_else(|| verdict.change.summary(node), |id| vec![format!("Linode {id} is gone")]),
-        problem: verdict.failure.as_ref().map(|error| Problem::unavailable(error)).or(verdict.problem.clone()),
+        changes: match assessment.outcome {
+            Outcome::Delete(id) => vec![format!("Linode {id} is gone")],
+            _ => assessment.change.summary(node),
+        },
+        problem: assessment
+            .failure
+            .as_ref()
+            .map(|failure| Problem::unavailable(&failure.error))
+            .or(assessment.problem().cloned()),
     })
 }
 
@@ -111,10 +118,15 @@ fn first_internal(addresses: &[Address]) -> Option<IpAddr> {
 
 /// Initialized Nodes keep their first address, which can hide that their replacements would get another kind.
 fn network_moves(run: &DryRun) -> Vec<String> {
-    let vpcs = run.planner.inventory.facts.vpc_names();
+    let store = run.inventory.store();
+    let vpcs = store.vpc_names();
     let mut moves = BTreeMap::<_, Vec<&str>>::new();
-    for (node, verdict) in run.results().filter(|(node, verdict)| !node.is_new() && !verdict.refused) {
-        let Some((choice, as_new)) = verdict.choice.as_ref().zip(choice_if_new(run, node, verdict)) else { continue };
+    for (node, assessment) in
+        run.results().filter(|(node, assessment)| !node.is_new() && !matches!(assessment.outcome, Outcome::Refused(_)))
+    {
+        let Some((choice, as_new)) = assessment.choice.as_ref().zip(choice_if_new(run, node, assessment)) else {
+            continue;
+        };
         let present =
             choice.candidates.iter().find(|candidate| Some(candidate.ip()) == first_internal(&node.addresses));
         let [today, then] = [present, as_new.first_internal()]
@@ -134,17 +146,17 @@ fn network_moves(run: &DryRun) -> Vec<String> {
     moves.into_iter().map(warning).collect()
 }
 
-fn choice_if_new(run: &DryRun, node: &Node, verdict: &Verdict) -> Option<Choice> {
-    let (facts, instance, plain) = (&run.planner.inventory.facts, run.instance(verdict)?, Interfaces::public_only());
-    let record = facts.record(instance.id)?;
+fn choice_if_new(run: &DryRun, node: &Node, assessment: &Assessment) -> Option<Choice> {
+    let store = run.inventory.store();
+    let record = store.record(assessment.matched?.0)?;
     let machine = Machine {
-        instance,
-        interfaces: record.interfaces.as_ref().map_or(&plain, |interfaces| &interfaces.value),
-        routes: record.routes.as_ref().map(|routes| &routes.value),
-        vpcs: facts.vpc_names(),
+        instance: record.last_known()?,
+        interfaces: &record.last_wiring()?.interfaces,
+        routes: record.last_routes(),
+        vpcs: store.vpc_names(),
     };
     let joining = Node { taints: vec![Taint::no_schedule(UNINITIALIZED_TAINT)], ..node.clone() };
-    decision::choose(&joining, machine, &NoOthers, &run.planner.rules.policy).ok()
+    decision::choose(&joining, machine, &NoOthers, &run.rules.policy).ok()
 }
 
 impl Plan<'_> {

@@ -21,17 +21,21 @@ pub fn subject(node: &Node) -> Option<InstanceId> {
 /// What the present token has shown about an instance that answers Linode's own 404.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Absence {
-    /// Between the first and the latest of an unbroken run of 404s; `None` after only one.
-    pub span: Option<Duration>,
-    /// A `linode_delete` event came before the latest 404.
+    /// The length of the unbroken run of 404s.
+    pub misses: u32,
+    /// From the first of them to the latest.
+    pub span: Duration,
+    /// A `linode_delete` event came before the latest.
     pub announced: bool,
     pub seen_earlier: bool,
 }
 
-/// What the present token has shown about itself since that 404. `None` is "not read".
+/// What the present token has shown about itself since the absence was confirmed. `None` is "not read".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sight {
+pub struct TokenView {
     pub sees_ready_node: Option<bool>,
+    /// The latest 404 was asked for after that. An API that had lost everything may have recovered in between.
+    pub missed_since: bool,
     pub restricted: Option<bool>,
 }
 
@@ -46,26 +50,29 @@ pub enum Blocker {
 pub enum Deletion {
     Delete,
     KubeletAlive,
-    /// Ask again after this long.
-    Confirm(Duration),
+    /// It takes another 404, once the grace is over.
+    Confirm,
     NeedWitness,
     NeedProfile,
+    NeedLastMiss,
     Blocked(Blocker),
 }
 
-pub fn judge(ready: Ready, absence: Absence, sight: Sight, grace: Duration) -> Deletion {
+pub fn judge(ready: Ready, absence: Absence, token: TokenView, grace: Duration) -> Deletion {
+    let misses_to_confirm = if absence.announced { 1 } else { 2 };
+    let could_be_hidden = !absence.announced && !absence.seen_earlier;
     if ready != Ready::Unknown {
         return Deletion::KubeletAlive;
     }
-    if !absence.announced && absence.span.is_none_or(|span| span < grace) {
-        return Deletion::Confirm(grace.saturating_sub(absence.span.unwrap_or_default()));
+    if absence.misses < misses_to_confirm || (!absence.announced && absence.span < grace) {
+        return Deletion::Confirm;
     }
-    match (sight.sees_ready_node, sight.restricted) {
+    match (token.sees_ready_node, token.restricted) {
         (None, _) => Deletion::NeedWitness,
         (Some(false), _) => Deletion::Blocked(Blocker::NoWitness),
-        (Some(true), _) if absence.announced || absence.seen_earlier => Deletion::Delete,
-        (Some(true), None) => Deletion::NeedProfile,
-        (Some(true), Some(true)) => Deletion::Blocked(Blocker::RestrictedToken),
-        (Some(true), Some(false)) => Deletion::Delete,
+        (Some(true), None) if could_be_hidden => Deletion::NeedProfile,
+        (Some(true), Some(true)) if could_be_hidden => Deletion::Blocked(Blocker::RestrictedToken),
+        (Some(true), _) if !token.missed_since || absence.misses == misses_to_confirm => Deletion::NeedLastMiss,
+        (Some(true), _) => Deletion::Delete,
     }
 }

@@ -97,9 +97,16 @@ impl Policy {
         !self.unknown_networks(&[], &[]).is_empty()
     }
 
-    /// The `vpc:LABEL` and `vlan:LABEL` entries that no network has, each like `--prefer-networks=vlan:k8s`.
+    /// The entries of flags that name a network which does not exist, each like `--prefer-networks=vlan:k8s`.
     pub fn unknown_networks(&self, vpcs: &[Vpc], vlan_labels: &[&str]) -> Vec<String> {
         let mut unknown = Vec::new();
+        for selector in &self.vpcs {
+            match selector {
+                _ if vpcs.iter().any(|vpc| selector.selects(vpc.id, Some(&vpc.label))) => {}
+                Selector::Name(name) => unknown.push(format!("--vpc-names={}", name.escape_debug())),
+                Selector::Id(id) => unknown.push(format!("--vpc-ids={id}")),
+            }
+        }
         for (flag, entries) in [("--prefer-networks", &self.preferences), ("--exclude-networks", &self.excluded)] {
             for entry in entries {
                 match entry {
@@ -119,11 +126,6 @@ impl Policy {
     /// The place of an address in `--prefer-networks`.
     pub fn preference(&self, candidate: &Candidate, vpcs: &[Vpc]) -> Option<usize> {
         self.preferences.iter().position(|networks| networks.hold(candidate, vpcs))
-    }
-
-    /// The entries of `--vpc-names` or `--vpc-ids` that name no VPC.
-    pub fn unknown_vpcs<'a>(&'a self, vpcs: &'a [Vpc]) -> impl Iterator<Item = &'a Selector> {
-        self.vpcs.iter().filter(|selector| !vpcs.iter().any(|vpc| selector.selects(vpc.id, Some(&vpc.label))))
     }
 
     /// The place of a VPC in `--vpc-names` or `--vpc-ids`.

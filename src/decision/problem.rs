@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, net::IpAddr};
 
-use super::{Candidate, Machine, Owner, Source, lifecycle::Blocker, matching::Clues};
+use super::{Candidate, Change, Machine, Owner, Source, lifecycle::Blocker, matching::Clues};
 use crate::model::{Field, Instance, InstanceId, Node};
 
 /// An Event's note is limited to 1 kB, and must keep room for the fix.
@@ -175,11 +175,25 @@ impl Problem {
         Self::new(Reason::DeletionBlocked, message).fixed_by(delete_command(node))
     }
 
-    pub fn reverted() -> Self {
-        let message = "Another writer keeps reverting status.addresses, so this controller is backing off. Start \
-            kubelet with --cloud-provider=external, and run any other cloud-controller-manager with \
-            --controllers=*,-cloud-node,-cloud-node-lifecycle.";
-        Self::new(Reason::AddressesReverted, message.into())
+    pub fn rate_limited() -> Self {
+        Self::unavailable(&"the rate limit of the token's user is spent, by many new Nodes or by other programs")
+    }
+
+    pub fn contested(rival: &str) -> Self {
+        Self::unavailable(&format_args!(
+            "Node {rival} may have a better right to its first InternalIP, and is being read"
+        ))
+    }
+
+    pub fn reverted(change: &Change) -> Self {
+        let field = change.fields.first().filter(|_| change.addresses.is_none());
+        let message = format!(
+            "Another writer keeps reverting {}, so this controller is backing off. Start kubelet with \
+             --cloud-provider=external, and run any other cloud-controller-manager with \
+             --controllers=*,-cloud-node,-cloud-node-lifecycle.",
+            field.map_or("status.addresses", |(field, _)| field.key())
+        );
+        Self::new(Reason::AddressesReverted, message)
     }
 }
 

@@ -15,7 +15,6 @@ mod advice;
 mod candidates;
 mod certificates;
 mod change;
-mod early;
 mod generate;
 mod go_ccm;
 mod lifecycle;

@@ -1,136 +1,146 @@
-//! Follows the account's events, as hints of which instances to read again.
+//! Our place in the account's events. Plain state: it says what to ask for, and which of the answers are new.
 
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use futures::future::LocalBoxFuture;
-use tokio::{sync::mpsc::UnboundedSender, time::Instant};
-
-use super::{Facts, News, Record, fetch::Arrival};
-use crate::{
-    linode::{self, Bucket, Client, EVENT_POLL_INTERVAL, Event, Lane},
-    model::InstanceId,
-};
+use super::Stamp;
+use crate::linode::{Event, EventPage, EventRange};
 
 /// Up to this many unfinished events are asked for by ID; more, by range.
 const MOST_ASKED_BY_ID: usize = 50;
 /// A scheduled migration stays unfinished for days. The periodic listing sees its end.
 const FOLLOW_UNFINISHED: Duration = Duration::from_hours(1);
-/// Actions that change no address, label or power state.
-const IRRELEVANT: [&str; 5] = ["disk_", "backups_", "linode_snapshot", "firewall_", "volume_"];
-/// Actions that can change an instance without naming it.
-const ACCOUNT_WIDE: [&str; 5] = ["vpc_", "subnet_", "vlan_", "ipaddress_", "reserved_ip_"];
+/// The second poll asks for this many of the first one's events again, in case one between them was not yet visible.
+const FIRST_OVERLAP: usize = 25;
 
-/// The events, newest first, and whether there were more than a page holds.
-pub(super) type Poll = Result<(Vec<Event>, bool), linode::Error>;
-
-#[derive(Default)]
-pub(super) struct Digest {
-    pub created: Vec<InstanceId>,
-    pub refresh: bool,
-    pub recovered: bool,
+#[derive(Clone, Copy, Debug)]
+enum Position {
+    /// No event has been seen under this token. Those up to `history` happened before we looked, or were acted on.
+    Start { history: u64 },
+    /// The highest IDs after the poll before last and after the last. Asking from the former catches an event that
+    /// became visible after a later one.
+    Following { settled: u64, newest: u64 },
 }
 
-#[derive(Default)]
 pub(super) struct Feed {
-    /// The highest ID after the poll before last, and after the last. Asking from the older of the two catches an
-    /// event that became visible after a later one.
-    cursors: Option<(u64, u64)>,
+    position: Position,
     /// The status of each event that a poll may return again.
     seen: BTreeMap<u64, Option<String>>,
-    unfinished: BTreeMap<u64, Instant>,
-    due: Option<Instant>,
-    polling: bool,
-    failure: Option<linode::Error>,
+    unfinished: BTreeMap<u64, Stamp>,
+}
+
+/// What a poll brought that no earlier one did, oldest first.
+#[derive(Debug, Default)]
+pub(super) struct Digest {
+    /// These may be days old, or may have happened after our first reads.
+    pub history: Vec<Event>,
+    pub recent: Vec<Event>,
+    /// There were more than could be read.
+    pub overflowed: bool,
 }
 
 impl Feed {
-    pub fn is_denied(&self) -> bool {
-        matches!(self.failure, Some(linode::Error::Forbidden(_)))
+    pub fn new() -> Self {
+        Self { position: Position::Start { history: u64::MAX }, seen: BTreeMap::new(), unfinished: BTreeMap::new() }
     }
 
-    pub fn poll_if_due(
-        &mut self,
-        client: &Rc<Client>,
-        now: Instant,
-        arrivals: &UnboundedSender<Arrival>,
-    ) -> Option<LocalBoxFuture<'static, ()>> {
-        if self.polling || self.due > Some(now) {
-            return None;
+    /// For a new token, which may be another account's and so have its own IDs.
+    pub fn restart(&mut self) {
+        if let Position::Following { newest, .. } = self.position {
+            *self = Self { position: Position::Start { history: newest }, ..Self::new() };
         }
-        let turn = client.try_turn(Bucket::Paged, Lane::EventPoll)?;
-        // Counted from when it was due, so that lateness does not add up.
-        let next = self.due.map(|due| due + EVENT_POLL_INTERVAL).filter(|next| *next > now + EVENT_POLL_INTERVAL / 2);
-        (self.polling, self.due) = (true, next.or(Some(now + EVENT_POLL_INTERVAL)));
-        self.unfinished.retain(|_, since| now < *since + FOLLOW_UNFINISHED);
-        let mut floor = self.cursors.map(|(older, _)| older);
-        let mut unfinished: Vec<_> = self.unfinished.keys().copied().collect();
-        if unfinished.len() > MOST_ASKED_BY_ID {
-            floor = floor.min(Some(unfinished[MOST_ASKED_BY_ID].saturating_sub(1)));
+    }
+
+    pub fn next_range(&mut self, now: Stamp) -> EventRange {
+        let Position::Following { settled: mut above, .. } = self.position else { return EventRange::Latest };
+        self.unfinished.retain(|_, since| now.since(*since) < FOLLOW_UNFINISHED);
+        let mut unfinished = Vec::from_iter(self.unfinished.keys().copied());
+        if let Some(first_left_over) = unfinished.get(MOST_ASKED_BY_ID) {
+            above = above.min(first_left_over.saturating_sub(1));
             unfinished.truncate(MOST_ASKED_BY_ID);
         }
-        let (client, arrivals) = (client.clone(), arrivals.clone());
-        Some(Box::pin(async move {
-            let result = client.events(&turn, floor, &unfinished).await;
-            let _ = arrivals.send(Arrival::Events { result, asked: now });
-        }))
+        EventRange::Above { above, also: unfinished }
     }
 
-    pub fn digest(&mut self, poll: Poll, asked: Instant, facts: &mut Facts, news: &mut News) -> Digest {
-        self.polling = false;
-        let (events, overflow) = match poll {
-            Ok(page) => page,
-            Err(error) => {
-                self.failure = Some(error);
-                return Digest::default();
+    pub fn digest(&mut self, page: EventPage, now: Stamp) -> Digest {
+        let EventPage { mut events, overflowed } = page;
+        events.sort_by_key(|event| event.id);
+        let highest = events.last().map(|event| event.id);
+        let (history, floor, next) = match (self.position, highest) {
+            // Whatever comes next is recent.
+            (Position::Start { .. }, None) => (0, 0, Position::Start { history: 0 }),
+            (Position::Start { history }, Some(newest)) => {
+                let settled = events[events.len().saturating_sub(FIRST_OVERLAP)].id;
+                (history, 0, Position::Following { settled, newest })
+            }
+            (Position::Following { settled, newest }, _) => {
+                (0, settled, Position::Following { settled: newest, newest: newest.max(highest.unwrap_or(0)) })
             }
         };
-        let mut digest = Digest { refresh: overflow, recovered: self.failure.take().is_some(), ..Digest::default() };
-        let newest = events.iter().map(|event| event.id).max().unwrap_or_default();
-        // The first page is history: it outdates only what was read before we asked.
-        let at = if self.cursors.is_some() { Instant::now() } else { asked };
+        let mut digest = Digest { overflowed, ..Digest::default() };
         for event in events {
-            let in_range =
-                self.cursors.is_none_or(|(older, _)| event.id > older) || self.unfinished.contains_key(&event.id);
-            if in_range && self.seen.insert(event.id, event.status.clone()).as_ref() != Some(&event.status) {
-                self.note(&event, at, facts, news, &mut digest);
+            // Linode may ignore a filter.
+            let was_asked_for = event.id > floor || self.unfinished.contains_key(&event.id);
+            if !was_asked_for || self.seen.insert(event.id, event.status.clone()).as_ref() == Some(&event.status) {
+                continue;
             }
+            if event.is_unfinished() && event.concerns_addresses() {
+                self.unfinished.entry(event.id).or_insert(now);
+            } else {
+                self.unfinished.remove(&event.id);
+            }
+            if event.id <= history { &mut digest.history } else { &mut digest.recent }.push(event);
         }
-        let older = self.cursors.map_or(newest, |(_, last)| last);
-        self.cursors = Some((older, older.max(newest)));
-        self.seen.retain(|id, _| *id > older || self.unfinished.contains_key(id));
+        self.position = next;
+        if let Position::Following { settled, .. } = next {
+            self.seen.retain(|id, _| *id > settled || self.unfinished.contains_key(id));
+        }
         digest
     }
+}
 
-    fn note(&mut self, event: &Event, at: Instant, facts: &mut Facts, news: &mut News, digest: &mut Digest) {
-        let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| event.action.starts_with(prefix));
-        self.unfinished.remove(&event.id);
-        if is_among(&IRRELEVANT) {
-            return;
-        }
-        if self.cursors.is_some() {
-            digest.refresh |= is_among(&ACCOUNT_WIDE);
-            news.labels.extend(event.new_label().map(String::from));
-        }
-        for id in event.instances() {
-            if event.action == "linode_create" && facts.record(id).is_none() {
-                facts.track(id);
-                digest.created.push(id);
-            }
-            // A deletion may come to our notice before its Node does.
-            if event.announces_deletion() {
-                facts.track(id).deletion_announced.get_or_insert(at);
-            }
-            // History that predates every read must not make a restart's verification urgent.
-            let matters = |record: &&mut Record| {
-                self.cursors.is_some() || record.instance.as_ref().is_some_and(|row| row.asked < at)
-            };
-            if let Some(record) = facts.record_mut(id).filter(matters) {
-                record.outdate(id, at, news);
-            }
-            // Of a first page we cannot yet tell which instances have Nodes.
-            if event.is_unfinished() && (facts.record(id).is_some() || self.cursors.is_none()) {
-                self.unfinished.insert(event.id, at);
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the IDs of the history and of the recent events. An ID from 1000 on is ID - 1000, unfinished.
+    fn poll(feed: &mut Feed, ids: &[u64]) -> (Vec<u64>, Vec<u64>) {
+        let event = |id: &u64| {
+            let status = if *id >= 1000 { "started" } else { "finished" };
+            let entity = serde_json::json!({"id": 1, "type": "linode"});
+            let row = serde_json::json!({"id": id % 1000, "action": "linode_boot", "status": status, "entity": entity});
+            serde_json::from_value(row).unwrap()
+        };
+        let digest = feed.digest(EventPage { events: ids.iter().map(event).collect(), overflowed: false }, Stamp::ANY);
+        let ids = |events: &[Event]| events.iter().map(|event| event.id).collect();
+        (ids(&digest.history), ids(&digest.recent))
+    }
+
+    #[test]
+    fn each_event_comes_once_even_when_it_becomes_visible_after_a_later_one() {
+        let mut feed = Feed::new();
+        assert_eq!(poll(&mut feed, &[3, 1]), (vec![1, 3], vec![]));
+        assert_eq!(poll(&mut feed, &[6, 4, 3, 2]), (vec![], vec![2, 4, 6]));
+        assert_eq!(poll(&mut feed, &[6, 5, 4, 1]), (vec![], vec![5]));
+    }
+
+    #[test]
+    fn an_unfinished_event_is_asked_for_until_it_ends() {
+        let mut feed = Feed::new();
+        poll(&mut feed, &[1001]);
+        poll(&mut feed, &[2, 1001]);
+        assert_eq!(poll(&mut feed, &[2, 1001]), (vec![], vec![]));
+        assert_eq!(feed.next_range(Stamp::ANY), EventRange::Above { above: 2, also: vec![1] });
+        assert_eq!(poll(&mut feed, &[1]), (vec![], vec![1]));
+        assert_eq!(feed.next_range(Stamp::ANY), EventRange::Above { above: 2, also: vec![] });
+    }
+
+    #[test]
+    fn events_during_a_token_change_or_after_an_empty_first_page_are_recent() {
+        let mut feed = Feed::new();
+        poll(&mut feed, &[]);
+        assert_eq!(poll(&mut feed, &[1]), (vec![], vec![1]));
+        feed.restart();
+        assert_eq!(feed.next_range(Stamp::ANY), EventRange::Latest);
+        assert_eq!(poll(&mut feed, &[2, 1]), (vec![1], vec![2]));
     }
 }

@@ -1,80 +1,44 @@
 use std::{net::IpAddr, sync::Arc};
 
-use super::Record;
-use crate::{
-    decision::matching::Clues,
-    linode::Bucket,
-    model::{Generation, InstanceId},
-};
+use crate::{decision::matching::Clues, model::InstanceId};
 
-/// One question to the API. Equal reads share a request.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// One question about the account. The driver chooses the requests, and equal or similar reads share them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Read {
-    /// By exact label and public IPv4 address, which the API can filter on.
+    /// The instances with exactly a Node's name or one of its public IPv4 addresses, which the API can filter on.
     Search(Arc<Clues>),
-    /// Through the whole account, for a loose label or an IPv6 address.
+    /// Those that could be a Node, out of the whole account: for a loose label or an IPv6 address.
     Scan(Arc<Clues>),
-    /// From a listing when many are wanted. One that the listing lacks becomes [`Read::Direct`].
-    Instance(InstanceId),
-    Direct(InstanceId),
-    Vlans,
-    Vpcs,
-    Profile,
-    VpcAddresses(InstanceId),
-    Interfaces(InstanceId, Generation),
-    Routes(InstanceId),
+    /// The instance that has an IPv4 address.
     Owner(IpAddr),
-}
-
-/// Reads that share a queue. Within a lane they go in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
-    Search,
-    Instance,
+    /// The instances that were deleted under a label, at or after a time in seconds since the epoch.
+    Deletion(Arc<str>, i64),
+    /// The instance, or Linode's own 404 to a direct GET.
+    Instance(InstanceId),
+    /// Its interfaces, on the cheapest [`super::Basis`].
+    Wiring(InstanceId),
+    /// Its interfaces, on [`super::Basis::Complete`].
+    CompleteWiring(InstanceId),
+    Routes(InstanceId),
+    /// Its VPC addresses, only to check them against its wiring.
+    VpcAddresses(InstanceId),
     Vlans,
     Vpcs,
-    VpcAddresses,
-    Scan,
-    /// One request each.
-    Lone(Bucket),
-}
-
-impl Kind {
-    pub fn bucket(self) -> Bucket {
-        if let Self::Lone(bucket) = self { bucket } else { Bucket::Paged }
-    }
+    /// Whether the token's user is restricted.
+    Profile,
 }
 
 impl Read {
-    /// No listing can confirm that an instance is still gone.
-    pub fn instance_or_direct(id: InstanceId, record: Option<&Record>) -> Self {
-        if record.is_some_and(Record::is_gone) { Self::Direct(id) } else { Self::Instance(id) }
-    }
+    /// Those that tell which instances are in no VLAN and no VPC.
+    pub const LISTINGS: [Self; 3] = [Self::Vlans, Self::Vpcs, Self::Profile];
 
-    pub(super) fn kind(&self) -> Kind {
-        match self {
-            Self::Search(_) => Kind::Search,
-            Self::Scan(_) => Kind::Scan,
-            Self::Instance(_) => Kind::Instance,
-            Self::Vlans => Kind::Vlans,
-            Self::Vpcs => Kind::Vpcs,
-            Self::VpcAddresses(_) => Kind::VpcAddresses,
-            Self::Interfaces(_, Generation::ConfigProfiles) | Self::Owner(_) => Kind::Lone(Bucket::Paged),
-            Self::Direct(_) | Self::Profile | Self::Interfaces(..) | Self::Routes(_) => Kind::Lone(Bucket::Single),
-        }
-    }
-
-    pub fn clues(&self) -> Option<&Arc<Clues>> {
-        if let Self::Search(clues) | Self::Scan(clues) = self { Some(clues) } else { None }
-    }
-
-    pub(super) fn instance(&self) -> Option<InstanceId> {
+    pub fn instance(&self) -> Option<InstanceId> {
         match *self {
             Self::Instance(id)
-            | Self::Direct(id)
-            | Self::VpcAddresses(id)
-            | Self::Interfaces(id, _)
-            | Self::Routes(id) => Some(id),
+            | Self::Wiring(id)
+            | Self::CompleteWiring(id)
+            | Self::Routes(id)
+            | Self::VpcAddresses(id) => Some(id),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! Carries out a change. Every request is guarded by the resource version that the change was decided on.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Node as NodeResource;
 use kube::{
@@ -9,11 +9,14 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Error, Key, call, patch_version};
+use super::{Error, Key, call_within, patch_version};
 use crate::{
     decision::Change,
     model::{InstanceId, Node, Provider},
 };
+
+/// The proof for a deletion goes stale, so it is gathered again rather than retried for long.
+const DELETE_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -77,7 +80,7 @@ impl Write {
                 superseded.push(version.clone());
                 let preconditions = Preconditions { uid: Some(uid.into()), resource_version: Some(version.into()) };
                 let params = DeleteParams::default().preconditions(preconditions);
-                call(Api::<NodeResource>::all(client.clone()).delete(&name, &params)).await?;
+                call_within(DELETE_DEADLINE, Api::<NodeResource>::all(client.clone()).delete(&name, &params)).await?;
             }
         }
         Ok(())

@@ -109,11 +109,6 @@ impl Client {
         token.generation
     }
 
-    pub fn token_since(&self) -> Instant {
-        self.token_generation();
-        self.token.borrow().since
-    }
-
     pub fn token_state(&self) -> TokenState {
         self.token.borrow().state
     }

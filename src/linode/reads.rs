@@ -1,20 +1,14 @@
 //! The questions that we ask of the Linode API.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
     sync::Arc,
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{
-    Client, Coverage, Error, Event, Scope, Turn, Vlan,
-    client::Request,
-    endpoint::Endpoint,
-    paging::{Listing, PAGE_SIZE},
-    wire::{self, Page},
-};
+use super::{Client, Coverage, Error, Scope, Turn, Vlan, endpoint::Endpoint, paging::Listing, wire};
 use crate::model::{Generation, Instance, InstanceId, Interface, Interfaces, Routes, Vpc};
 
 const INSTANCES: &str = "/linode/instances";
@@ -28,10 +22,29 @@ pub enum Condition {
 }
 
 #[derive(Debug, Default)]
+pub struct VlanListing {
+    pub labels: BTreeSet<String>,
+    pub members: BTreeSet<InstanceId>,
+}
+
+impl FromIterator<Vlan> for VlanListing {
+    fn from_iter<I: IntoIterator<Item = Vlan>>(vlans: I) -> Self {
+        let mut listing = Self::default();
+        for vlan in vlans {
+            listing.labels.insert(vlan.label);
+            listing.members.extend(vlan.linodes);
+        }
+        listing
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct VpcListing {
     pub vpcs: Vec<Vpc>,
     /// Each instance with the VPC that it has an interface in, booted or not.
     pub members: BTreeSet<(InstanceId, u64)>,
+    /// The config profile of each instance that has an active VPC interface on one.
+    pub booted_profiles: BTreeMap<InstanceId, u64>,
 }
 
 impl VpcListing {
@@ -86,24 +99,31 @@ impl Client {
         self.known_pages.borrow().get(INSTANCES).copied().unwrap_or_default().max(1)
     }
 
-    pub async fn owner(&self, turn: &Turn, ip: IpAddr) -> Result<Option<InstanceId>, Error> {
-        let mut owner = None;
-        let pick = |page: Vec<Instance>| owner = owner.or(page.iter().find(|i| i.ipv4.contains(&ip)).map(|i| i.id));
-        self.find_instances(turn, &[Condition::Ipv4(ip)], pick).await?;
-        Ok(owner)
-    }
-
     pub async fn interfaces(&self, turn: &Turn, id: InstanceId, generation: Generation) -> Result<Interfaces, Error> {
         match generation {
-            Generation::ConfigProfiles => {
-                let endpoint = Endpoint::paged("/linode/instances/{id}/configs", Scope::Linodes).at(id);
-                self.collect(turn, endpoint).await.map(wire::from_configs)
-            }
-            Generation::LinodeInterfaces => {
-                let endpoint = Endpoint::single("/linode/instances/{id}/interfaces", Scope::Linodes).at(id);
-                self.object::<wire::InterfaceList>(turn, endpoint).await.map(Interfaces::from)
-            }
+            Generation::ConfigProfiles => self.config_profiles(turn, id).await.map(|(interfaces, _)| interfaces),
+            Generation::LinodeInterfaces => self.linode_interfaces(turn, id).await,
         }
+    }
+
+    /// The interfaces of all profiles, and the ID of the one that shows as booted. It is a paged request.
+    pub async fn config_profiles(&self, turn: &Turn, id: InstanceId) -> Result<(Interfaces, Option<u64>), Error> {
+        let endpoint = Endpoint::paged("/linode/instances/{id}/configs", Scope::Linodes).at(id);
+        let configs: Vec<wire::Config> = self.collect(turn, endpoint).await?;
+        let booted = configs.iter().find(|config| config.is_booted()).and_then(|config| config.id);
+        Ok((wire::from_configs(configs), booted))
+    }
+
+    /// The interfaces of one profile, or `None` unless an active row shows that it is the booted one.
+    pub async fn booted_profile(&self, turn: &Turn, id: InstanceId, profile: u64) -> Result<Option<Interfaces>, Error> {
+        let endpoint = Endpoint::single("/linode/instances/{id}/configs/{id}", Scope::Linodes).at(id).at(profile);
+        let config: wire::Config = self.object(turn, endpoint).await?;
+        Ok(config.is_booted().then(|| wire::from_configs(vec![config])))
+    }
+
+    pub async fn linode_interfaces(&self, turn: &Turn, id: InstanceId) -> Result<Interfaces, Error> {
+        let endpoint = Endpoint::single("/linode/instances/{id}/interfaces", Scope::Linodes).at(id);
+        self.object::<wire::InterfaceList>(turn, endpoint).await.map(Interfaces::from)
     }
 
     pub async fn routes(&self, turn: &Turn, id: InstanceId) -> Result<Routes, Error> {
@@ -124,52 +144,26 @@ impl Client {
         &self,
         turn: &Turn,
         ids: &[InstanceId],
-    ) -> Result<(HashMap<InstanceId, Vec<Interface>>, Coverage), Error> {
+    ) -> Result<HashMap<InstanceId, Vec<Interface>>, Error> {
         let conditions: Vec<_> = ids.iter().map(|id| json!({ "linode_id": id })).collect();
         let list = async |route, expected| {
             let endpoint = Endpoint::paged(route, Scope::Ips);
             let mut rows = Vec::new();
             let mut keep = |page: Vec<wire::VpcIp>| rows.extend(page.into_iter().flat_map(wire::VpcIp::interfaces));
-            let coverage = Listing::new(self, turn, endpoint, &mut keep).any_of(&conditions, expected).await?;
-            Ok((rows, coverage))
+            Listing::new(self, turn, endpoint, &mut keep).any_of(&conditions, expected).await?;
+            Ok(rows)
         };
         let (ipv4, ipv6) = futures::join!(list("/vpcs/ips", ids.len()), list("/vpcs/ipv6s", 0));
-        let (ipv4, coverage) = ipv4?;
-        let (ipv6, ipv6_coverage) = match ipv6 {
+        let ipv6 = match ipv6 {
             // VPC IPv6 is not open to every account.
-            Err(Error::NotFound | Error::Forbidden(_) | Error::Refused { status: 400, .. }) => (Vec::new(), coverage),
+            Err(Error::NotFound | Error::Forbidden(_) | Error::Refused { status: 400, .. }) => Vec::new(),
             result => result?,
         };
         let mut found = HashMap::<_, Vec<_>>::new();
-        for (id, row) in ipv4.into_iter().chain(ipv6) {
+        for (id, row) in ipv4?.into_iter().chain(ipv6) {
             found.entry(id).or_insert_with(|| Vec::with_capacity(1)).push(row);
         }
-        Ok((found, if coverage == ipv6_coverage { coverage } else { Coverage::Requested }))
-    }
-
-    /// One page of events, newest first: those above `floor` and those in `unfinished`, or else the latest few.
-    /// The flag says that the page was too short for them all.
-    pub async fn events(
-        &self,
-        turn: &Turn,
-        floor: Option<u64>,
-        unfinished: &[u64],
-    ) -> Result<(Vec<Event>, bool), Error> {
-        let mut filter = json!({ "+order_by": "id", "+order": "desc" });
-        match floor {
-            Some(floor) if unfinished.is_empty() => filter["id"] = json!({ "+gt": floor }),
-            Some(floor) => {
-                let again = unfinished.iter().map(|id| json!({ "id": id }));
-                filter["+or"] = again.chain([json!({ "id": { "+gt": floor } })]).collect::<Value>();
-            }
-            None => {}
-        }
-        let (filter, size) = (filter.to_string(), if floor.is_some() { PAGE_SIZE } else { 100 });
-        let endpoint = Endpoint::paged("/account/events", Scope::Events);
-        let request = Request { filter: Some(&filter), page: Some((1, size)), ..Request::get(&endpoint) };
-        let page = self.get(turn, request, |body| Page::<Event>::decode(body, true)).await?;
-        let overflow = page.pages > 1 && floor.is_some_and(|floor| page.rows.iter().all(|event| event.id > floor));
-        Ok((page.rows, overflow))
+        Ok(found)
     }
 
     /// Whether the token's user sees only the instances that it was granted.

@@ -31,7 +31,6 @@ pub struct Token {
     checked: Instant,
     /// What an earlier token could see says nothing about this one.
     pub(super) generation: u32,
-    pub(super) since: Instant,
     pub(super) state: TokenState,
     pub(super) missing_scopes: Vec<Scope>,
 }
@@ -55,15 +54,7 @@ impl Token {
 
     fn new(value: SecretString, file: Option<PathBuf>) -> Self {
         let now = Instant::now();
-        Self {
-            file,
-            value,
-            checked: now,
-            generation: 0,
-            since: now,
-            state: TokenState::Unknown,
-            missing_scopes: Vec::new(),
-        }
+        Self { file, value, checked: now, generation: 0, state: TokenState::Unknown, missing_scopes: Vec::new() }
     }
 
     pub(super) fn reload_if_due(&mut self) {

@@ -12,7 +12,7 @@ mod tests;
 
 use std::net::IpAddr;
 
-pub use account::{Event, Profile};
+pub use account::{BOOT_ACTIONS, Event, Profile};
 pub use instance::Instance;
 pub use interfaces::{Config, InterfaceList, from_configs};
 use ipnet::IpNet;

@@ -113,6 +113,15 @@ impl Interfaces {
         })
     }
 
+    /// The VLAN and VPC addresses, of active rows or not.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.rows.iter().filter_map(|row| match row.link {
+            Link::Vlan { address, .. } => address.map(|address| address.addr()),
+            Link::Vpc { address, .. } => Some(address),
+            Link::Public { .. } | Link::Shared { .. } => None,
+        })
+    }
+
     pub fn subnets(&self) -> impl Iterator<Item = Subnet> {
         self.rows.iter().filter_map(|row| match row.link {
             Link::Vpc { subnet, .. } => Some(subnet),

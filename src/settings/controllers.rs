@@ -35,6 +35,20 @@ impl Controllers {
         self.service || self.routes || self.pod_cidrs
     }
 
+    /// Whether one runs that needs to know each Node's verified addresses.
+    pub fn settle_addresses(self) -> bool {
+        self.node || self.certificates || self.replace_the_go_ccm()
+    }
+
+    pub fn read_linode(self) -> bool {
+        self.settle_addresses() || self.lifecycle
+    }
+
+    /// Whether one runs that works from what the Node controller publishes.
+    pub fn read_nodes(self) -> bool {
+        self.service_addresses || self.certificates || self.replace_the_go_ccm()
+    }
+
     /// The short names of those that run.
     pub fn names(self) -> Vec<&'static str> {
         let all = [

@@ -48,6 +48,7 @@ pub struct Metrics {
     writes: Family<Labels<1>, Counter>,
     pub deleted: Counter,
     pub leader: Gauge,
+    pub event_feed_up: Gauge,
 }
 
 impl Default for Metrics {
@@ -80,6 +81,7 @@ impl Default for Metrics {
             ),
             writes: add(&mut registry, "node_writes", "Changes sent for Nodes"),
             deleted: add(&mut registry, "nodes_deleted", "Nodes deleted because their instance is gone"),
+            event_feed_up: add(&mut registry, "event_feed_up", "1 while the leader receives Linode's events"),
             leader: add(&mut registry, "leader", "1 while this replica does the work"),
             initialization,
             registry,

@@ -118,7 +118,7 @@ impl Finder<'_> {
                 match self.client.vpc_addresses(&Self::turn(), &Vec::from_iter(members.iter().map(|i| i.id))).await {
                     Err(linode::Error::MissingScope(_)) => {}
                     result => {
-                        let rows = result?.0.into_iter();
+                        let rows = result?.into_iter();
                         return Ok(rows
                             .map(|(id, rows)| (id, Interfaces { rows: rows.into(), has_public: false }))
                             .collect());

@@ -2,84 +2,75 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    decision::lifecycle::{Absence, Blocker, Deletion, Sight, is_shut_down, judge, subject},
+    decision::lifecycle::{Absence, Blocker, Deletion, TokenView, is_shut_down, judge, subject},
     model::{Field, InstanceId, Power, Provider, Ready},
 };
 
 const GRACE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy)]
-struct Evidence {
-    ready: Ready,
-    /// Seconds between the first and the latest 404.
-    span: Option<u64>,
-    announced: bool,
-    seen_earlier: bool,
-    witness: Option<bool>,
-    restricted: Option<bool>,
-}
+const GONE: Absence = Absence { misses: 3, span: GRACE, announced: false, seen_earlier: false };
+const SEEING: TokenView = TokenView { sees_ready_node: Some(true), missed_since: true, restricted: Some(false) };
 
-const GONE: Evidence = Evidence {
-    ready: Ready::Unknown,
-    span: Some(30),
-    announced: false,
-    seen_earlier: false,
-    witness: Some(true),
-    restricted: Some(false),
-};
+struct Silent(Absence, TokenView);
 
-impl Evidence {
-    fn outcome(self) -> Deletion {
-        let Self { ready, span, announced, seen_earlier, witness, restricted } = self;
-        let absence = Absence { span: span.map(Duration::from_secs), announced, seen_earlier };
-        judge(ready, absence, Sight { sees_ready_node: witness, restricted }, GRACE)
+impl Silent {
+    fn outcome(&self) -> Deletion {
+        judge(Ready::Unknown, self.0, self.1, GRACE)
     }
 }
 
 table! {
-    two_404s_a_grace_apart_delete: GONE => Deletion::Delete;
-    a_kubelet_that_reports_not_ready_is_alive: Evidence { ready: Ready::False, ..GONE } => Deletion::KubeletAlive;
-    one_404_waits_the_whole_grace: Evidence { span: None, ..GONE } => Deletion::Confirm(GRACE);
-    an_early_second_404_waits_the_rest:
-        Evidence { span: Some(29), ..GONE } => Deletion::Confirm(Duration::from_secs(1));
-    one_404_after_a_delete_event_is_enough: Evidence { span: None, announced: true, ..GONE } => Deletion::Delete;
-    an_unread_witness_is_asked_for: Evidence { witness: None, ..GONE } => Deletion::NeedWitness;
+    two_404s_a_grace_apart_a_witness_and_a_last_404_delete: Silent(GONE, SEEING) => Deletion::Delete;
+    an_early_404_confirms_nothing: Silent(Absence { span: GRACE / 2, ..GONE }, SEEING) => Deletion::Confirm;
+    a_404_from_before_the_witness_is_not_the_last:
+        Silent(GONE, TokenView { missed_since: false, ..SEEING }) => Deletion::NeedLastMiss;
+    the_confirming_404_is_not_the_last: Silent(Absence { misses: 2, ..GONE }, SEEING) => Deletion::NeedLastMiss;
+    a_delete_event_stands_in_for_the_first_404:
+        Silent(Absence { misses: 2, span: Duration::ZERO, announced: true, ..GONE }, SEEING) => Deletion::Delete;
+    an_unread_witness_is_asked_for: Silent(GONE, TokenView { sees_ready_node: None, ..SEEING }) => Deletion::NeedWitness;
     no_event_makes_up_for_a_witness:
-        Evidence { witness: Some(false), announced: true, ..GONE } => Deletion::Blocked(Blocker::NoWitness);
-    an_unread_profile_is_asked_for: Evidence { restricted: None, ..GONE } => Deletion::NeedProfile;
-    a_restricted_token_may_only_be_blind:
-        Evidence { restricted: Some(true), ..GONE } => Deletion::Blocked(Blocker::RestrictedToken);
+        Silent(Absence { announced: true, ..GONE }, TokenView { sees_ready_node: Some(false), ..SEEING })
+        => Deletion::Blocked(Blocker::NoWitness);
+    an_unread_profile_is_asked_for: Silent(GONE, TokenView { restricted: None, ..SEEING }) => Deletion::NeedProfile;
+    a_restricted_token_may_only_lack_a_grant:
+        Silent(GONE, TokenView { restricted: Some(true), ..SEEING }) => Deletion::Blocked(Blocker::RestrictedToken);
     a_restricted_token_that_saw_the_instance_deletes:
-        Evidence { restricted: Some(true), seen_earlier: true, ..GONE } => Deletion::Delete;
+        Silent(Absence { seen_earlier: true, ..GONE }, TokenView { restricted: Some(true), ..SEEING })
+        => Deletion::Delete;
 }
 
 /// The inputs are few enough to try them all.
 #[test]
 fn a_node_is_deleted_exactly_when_every_condition_holds() {
     let answers = [None, Some(false), Some(true)];
-    let flags = [(false, false), (false, true), (true, false), (true, true)];
+    let mut absences = Vec::new();
+    for (misses, seconds) in [(1, 0), (2, 0), (2, 29), (2, 30), (3, 29), (3, 30), (9, 31)] {
+        for (announced, seen_earlier) in [(false, false), (false, true), (true, false), (true, true)] {
+            absences.push(Absence { misses, span: Duration::from_secs(seconds), announced, seen_earlier });
+        }
+    }
+    let mut views = Vec::new();
+    for (sees_ready_node, restricted) in answers.into_iter().flat_map(|sees| answers.map(|r| (sees, r))) {
+        views.extend([false, true].map(|missed_since| TokenView { sees_ready_node, missed_since, restricted }));
+    }
     for ready in [Ready::True, Ready::False, Ready::Unknown] {
-        for span in [None, Some(0), Some(29), Some(30), Some(31)] {
-            for (announced, seen_earlier) in flags {
-                for (witness, restricted) in answers.into_iter().flat_map(|w| answers.map(|r| (w, r))) {
-                    let conditions = [
-                        ready == Ready::Unknown,
-                        announced || span >= Some(GRACE.as_secs()),
-                        witness == Some(true),
-                        restricted == Some(false) || announced || seen_earlier,
-                    ];
-                    let verdict = Evidence { ready, span, announced, seen_earlier, witness, restricted }.outcome();
-                    assert_eq!(verdict == Deletion::Delete, conditions == [true; 4], "{conditions:?}");
-                }
-            }
+        for (&absence, &token) in absences.iter().flat_map(|absence| views.iter().map(move |view| (absence, view))) {
+            let conditions = [
+                ready == Ready::Unknown,
+                (absence.announced && absence.misses >= 2) || (absence.span >= GRACE && absence.misses >= 3),
+                token.sees_ready_node == Some(true) && token.missed_since,
+                token.restricted == Some(false) || absence.announced || absence.seen_earlier,
+            ];
+            let deletes = judge(ready, absence, token, GRACE) == Deletion::Delete;
+            assert_eq!(deletes, conditions == [true; 4], "{ready:?} {absence:?} {token:?}");
         }
     }
 }
 
 #[test]
 fn a_grace_of_zero_still_takes_two_404s() {
-    let sight = Sight { sees_ready_node: Some(true), restricted: Some(false) };
-    assert_eq!(judge(Ready::Unknown, Absence::default(), sight, Duration::ZERO), Deletion::Confirm(Duration::ZERO));
+    let absence = Absence { misses: 1, ..Absence::default() };
+    assert_eq!(judge(Ready::Unknown, absence, SEEING, Duration::ZERO), Deletion::Confirm);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::{generate::*, *};
 use crate::{
     decision::{Candidate, Change, Choice, LeftOut, Source},
-    model::{AddressType, Field, Interface, Link, Node, Power, address::is_unusable},
+    model::{AddressType, Field, Node, Power, address::is_unusable},
 };
 
 fn accepted(scene: &Scene) -> Option<Choice> {
@@ -113,31 +113,6 @@ proptest! {
             let candidate = choice.candidates.iter().find(|candidate| candidate.ip() == first).unwrap();
             let unproven = matches!(candidate.left_out, Some(LeftOut::NotOnInstance | LeftOut::Inactive));
             prop_assert!(!unproven, "{candidate:?}");
-        }
-    }
-
-    /// The bulk listings fix the VPC rows, but not their order or primary flags, nor any other row.
-    #[test]
-    fn an_early_first_internal_ip_holds_whatever_the_interfaces_say(
-        scene in scene(),
-        completions in prop::collection::vec((interfaces(), any::<u64>()), 4),
-    ) {
-        let scene = scene.with(|s| s.node.taints = plain().node.taints);
-        let Some(early) = scene.settle() else { return Ok(()) };
-        let first = |choice: &Choice| choice.first_internal().map(Candidate::ip);
-        for (mut interfaces, seed) in completions {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let known = scene.interfaces.rows.iter().filter(|row| matches!(row.link, Link::Vpc { .. }));
-            let open = interfaces.rows.iter().filter(|row| match row.link {
-                Link::Vpc { .. } => false,
-                Link::Vlan { .. } => scene.interfaces.has_vlan(),
-                Link::Public { .. } | Link::Shared { .. } => true,
-            });
-            interfaces.rows =
-                known.chain(open).map(|row| Interface { primary: random.bool(), ..row.clone() }).collect();
-            random.shuffle(&mut interfaces.rows);
-            let full = Scene { interfaces, ..scene.clone() };
-            prop_assert_eq!(accepted(&full).as_ref().map(first), Some(first(&early)), "with {:?}", full.interfaces);
         }
     }
 }

@@ -5,11 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use ipnet::IpNet;
 
 use crate::{
-    decision::{
-        Change, Choice, Machine, Need, Networks, Others, Owner, Policy, choose,
-        early::{self, BulkFacts},
-        policy::Selector,
-    },
+    decision::{Change, Choice, Machine, Need, Networks, Others, Owner, Policy, choose, policy::Selector},
     model::{
         Address, AddressType, Family, Field, Generation, Instance, InstanceId, Interface, Interfaces, Link, Node,
         Power, Provider, Routes, Subnet, Taint, Vpc, address::parse_host, node::UNINITIALIZED_TAINT,
@@ -274,15 +270,6 @@ impl Scene {
                 None => show(&choice.addresses()),
             },
         }
-    }
-
-    /// The early decision, on what the bulk listings would say of this instance.
-    pub fn settle(&self) -> Option<Choice> {
-        let vpc_rows = self.interfaces.rows.iter().filter(|row| matches!(row.link, Link::Vpc { .. }));
-        let vpc_rows: Vec<_> = vpc_rows.map(|row| Interface { primary: false, ..row.clone() }).collect();
-        let in_vlan = self.interfaces.has_vlan();
-        let facts = BulkFacts { instance: &self.instance, vpc_rows: &vpc_rows, in_vlan, vpcs: &self.vpcs };
-        early::settle(&self.node, &facts, &self.others, &self.policy)
     }
 
     pub fn change(&self) -> Change {

@@ -7,8 +7,15 @@ use crate::model::{Interface, Interfaces, Link, Subnet};
 
 #[derive(Deserialize)]
 pub struct Config {
+    pub id: Option<u64>,
     /// `null`, and so an error, when the instance has been upgraded to Linode interfaces since we read it.
     interfaces: Vec<ConfigRow>,
+}
+
+impl Config {
+    pub fn is_booted(&self) -> bool {
+        self.interfaces.iter().any(|row| row.active == Some(true))
+    }
 }
 
 #[derive(Deserialize)]

@@ -36,6 +36,13 @@ struct SubnetRow {
 #[derive(Deserialize)]
 struct Member {
     id: InstanceId,
+    interfaces: Option<Vec<MemberInterface>>,
+}
+
+#[derive(Deserialize)]
+struct MemberInterface {
+    config_id: Option<u64>,
+    active: Option<bool>,
 }
 
 pub fn from_vpcs(rows: Vec<VpcRow>) -> VpcListing {
@@ -43,7 +50,11 @@ pub fn from_vpcs(rows: Vec<VpcRow>) -> VpcListing {
     for row in rows.into_iter().filter(|row| row.vpc_type.as_deref() != Some("rdma")) {
         let mut subnets = Vec::new();
         for subnet in row.subnets.into_iter().flatten() {
-            listing.members.extend(subnet.linodes.into_iter().flatten().map(|member| (member.id, row.id)));
+            for member in subnet.linodes.into_iter().flatten() {
+                listing.members.insert((member.id, row.id));
+                let active = member.interfaces.into_iter().flatten().filter(|interface| interface.active == Some(true));
+                listing.booted_profiles.extend(active.filter_map(|interface| Some((member.id, interface.config_id?))));
+            }
             subnets.push((subnet.id, subnet.label.unwrap_or_default()));
         }
         listing.vpcs.push(Vpc { id: row.id, label: row.label.into(), subnets });

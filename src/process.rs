@@ -11,8 +11,8 @@ use std::{
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, Controller};
 use crate::{
+    controllers::{self, Context},
     kubernetes::{AccessError, Elector},
     linode::{self, Connection},
     settings::Settings,
@@ -46,26 +46,24 @@ pub async fn run(settings: Settings, connection: Connection) -> Result<(), Error
     let linode = Rc::new(linode::Client::new(connection)?.observed_by(metrics.clone()));
     let address = settings.http_address;
     server::start(address, health.clone(), metrics.clone()).await.map_err(|error| Error::Listen(address, error))?;
-    let context = Context { kube, linode, identity: identity(), metrics, health, settings };
-    match context.settings.lease.clone() {
-        Some(lease) => {
-            let client = context.settings.access.client_without_retries().await?;
-            take_turns(&context, Elector::new(client, lease, context.identity.clone()), &stop).await;
-        }
-        None => {
-            context.metrics.leader.set(1);
-            Controller::new(&context).run(&stop).await;
-        }
+    let context = Context {
+        kube,
+        linode,
+        identity: identity(),
+        metrics,
+        health,
+        settings: Rc::new(settings),
+        node_outage: Default::default(),
+    };
+    if let Some(lease) = context.settings.lease.clone() {
+        let client = context.settings.access.client_without_retries().await?;
+        take_turns(&context, Elector::new(client, lease, context.identity.clone()), &stop).await;
+    } else {
+        context.metrics.leader.set(1);
+        controllers::lead(&context, &stop).await;
     }
     tracing::info!("stopped");
     Ok(())
-}
-
-/// One term, with no Lease, signals or HTTP endpoints.
-pub async fn lead_alone(settings: Settings, kube: kube::Client, linode: linode::Client, stop: &CancellationToken) {
-    let (metrics, health) = Default::default();
-    let context = Context { kube, linode: Rc::new(linode), identity: "embedded".into(), metrics, health, settings };
-    Controller::new(&context).run(stop).await;
 }
 
 async fn take_turns(context: &Context, mut elector: Elector, stop: &CancellationToken) {
@@ -76,9 +74,10 @@ async fn take_turns(context: &Context, mut elector: Elector, stop: &Cancellation
             // The Lease is looked at first, so that no write starts after the deadline.
             biased;
             () = elector.hold(since) => tracing::warn!("lost the Lease; all writes have stopped"),
-            () = Controller::new(context).run(stop) => {}
+            () = controllers::lead(context, stop) => {}
         }
         context.metrics.leader.set(0);
+        context.metrics.event_feed_up.set(0);
         context.metrics.clear_nodes();
         context.health.rest();
     }
