@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/name: linode-node-ccm
 rules:
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
 ---

@@ -52,3 +52,50 @@ groups:
           severity: warning
         annotations:
           summary: Most Linode requests fail or are throttled. Nodes keep their addresses, but new ones wait.
+
+      - alert: LinodeNodeCCMNodesUnrouted
+        expr: max(linode_node_ccm_pod_routes{state="unrouted"}) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Pods on some Nodes have no VPC route. See those Nodes' NetworkUnavailable condition.
+
+      - alert: LinodeNodeCCMRouteWritesStopped
+        expr: max(linode_node_ccm_route_writes_stopped) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: A route write changed an interface's address or NAT, so route writes have stopped. Read the leader's log.
+
+      - alert: LinodeNodeCCMPodCIDRsWaiting
+        expr: max by (reason) (linode_node_ccm_pod_cidr_waiting) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodes have no pod CIDR ({{ $labels.reason }}). See their Events.
+
+      - alert: LinodeNodeCCMLoadBalancersStuck
+        expr: max by (state) (linode_node_ccm_load_balancers{state=~"waiting|deleting"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: LoadBalancer Services have been {{ $labels.state }} for 15 minutes. See their Events.
+
+      - alert: LinodeNodeCCMLoadBalancersDegraded
+        expr: max(linode_node_ccm_load_balancers{state="degraded"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: NodeBalancers serve, but a setting or a write keeps failing. See their Services' Events.
+
+      - alert: LinodeNodeCCMCertificatesPending
+        expr: max(linode_node_ccm_serving_csrs_pending) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Kubelet serving certificates are not approved. See the Nodes' ServingCertificateNotApproved Events.

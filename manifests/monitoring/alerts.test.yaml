@@ -100,3 +100,94 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Most Linode requests fail or are throttled. Nodes keep their addresses, but new ones wait.
+
+  # The optional controllers: each alert is quiet at first, and for the states that are healthy.
+  - interval: 1m
+    input_series:
+      - series: linode_node_ccm_pod_routes{state="unrouted"}
+        values: 0x10 1x20
+      - series: linode_node_ccm_pod_routes{state="pending"}
+        values: 9x31
+    alert_rule_test:
+      - {alertname: LinodeNodeCCMNodesUnrouted, eval_time: 12m, exp_alerts: []}
+      - alertname: LinodeNodeCCMNodesUnrouted
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Pods on some Nodes have no VPC route. See those Nodes' NetworkUnavailable condition.
+
+  - interval: 1m
+    input_series:
+      - series: linode_node_ccm_route_writes_stopped{pod="a"}
+        values: 0x10 1x5
+      - series: linode_node_ccm_route_writes_stopped{pod="b"}
+        values: 0x16
+    alert_rule_test:
+      - {alertname: LinodeNodeCCMRouteWritesStopped, eval_time: 10m, exp_alerts: []}
+      - alertname: LinodeNodeCCMRouteWritesStopped
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A route write changed an interface's address or NAT, so route writes have stopped. Read the leader's log.
+
+  - interval: 1m
+    input_series:
+      - series: linode_node_ccm_pod_cidr_waiting{reason="no_block_left"}
+        values: 3x20
+      - series: linode_node_ccm_pod_cidr_waiting{reason="no_ipv6_range"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: LinodeNodeCCMPodCIDRsWaiting, eval_time: 5m, exp_alerts: []}
+      - alertname: LinodeNodeCCMPodCIDRsWaiting
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: no_block_left}
+            exp_annotations:
+              summary: Nodes have no pod CIDR (no_block_left). See their Events.
+
+  - interval: 1m
+    input_series:
+      - series: linode_node_ccm_load_balancers{state="waiting"}
+        values: 1x30
+      - series: linode_node_ccm_load_balancers{state="deleting"}
+        values: 2x3 0x27
+      - series: linode_node_ccm_load_balancers{state="ready"}
+        values: 5x30
+    alert_rule_test:
+      - {alertname: LinodeNodeCCMLoadBalancersStuck, eval_time: 10m, exp_alerts: []}
+      - alertname: LinodeNodeCCMLoadBalancersStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: waiting}
+            exp_annotations:
+              summary: LoadBalancer Services have been waiting for 15 minutes. See their Events.
+
+  - interval: 1m
+    input_series:
+      - series: linode_node_ccm_load_balancers{state="degraded"}
+        values: 1x40
+      - series: linode_node_ccm_load_balancers{state="ready"}
+        values: 5x40
+    alert_rule_test:
+      - {alertname: LinodeNodeCCMLoadBalancersDegraded, eval_time: 20m, exp_alerts: []}
+      - alertname: LinodeNodeCCMLoadBalancersDegraded
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: NodeBalancers serve, but a setting or a write keeps failing. See their Services' Events.
+
+  - interval: 1m
+    input_series:
+      - series: linode_node_ccm_serving_csrs_pending
+        values: 50x2 0x8 1x40
+    alert_rule_test:
+      - {alertname: LinodeNodeCCMCertificatesPending, eval_time: 30m, exp_alerts: []}
+      - alertname: LinodeNodeCCMCertificatesPending
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Kubelet serving certificates are not approved. See the Nodes' ServingCertificateNotApproved Events.

@@ -1,4 +1,4 @@
-# Sets every value that becomes a flag, but for the names that exclude the IDs.
+# Sets every value that becomes a flag, but for the names that exclude the IDs. hack/e2e installs it.
 apiServer: https://10.0.0.5:6443
 wholeCCM: true
 controllers: {nodeLifecycle: false, serviceAddresses: true, servingCSRApprover: true, podCIDRs: true}
@@ -9,10 +9,10 @@ preferNetworks: ["vlan:cluster", private, public]
 ipFamilies: [IPv4, IPv6]
 keepSecondaryAddresses: true
 vpcIDs: [7, 12345678]
-subnetIDs: [8]
+subnetIDs: [70]
 linodeTagFilter: "team: a"
 loggingFormat: json
-clusterCIDR: 10.192.0.0/10
+clusterCIDR: 10.7.128.0/17
 nodeCIDRMaskSizeIPv4: 25
 nodeCIDRMaskSizeIPv6: 112
 disableIPv6NodeCIDRAllocation: true

@@ -49,7 +49,7 @@ subjects:
 {{- end }}
 
 {{- define "linode-node-ccm.rules.events" }}
-- apiGroups: ["", events.k8s.io]
+- apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
 {{- end }}
@@ -105,7 +105,7 @@ subjects:
   verbs: [list, watch]
 - apiGroups: [certificates.k8s.io]
   resources: [certificatesigningrequests/approval]
-  verbs: [update, patch]
+  verbs: [patch]
 - apiGroups: [certificates.k8s.io]
   resources: [signers]
   resourceNames: [kubernetes.io/kubelet-serving]

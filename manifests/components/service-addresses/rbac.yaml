@@ -14,7 +14,7 @@ rules:
     resources: [services/status]
     verbs: [patch]
   # A Service's Events are kept in its own namespace.
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
   - apiGroups: [discovery.k8s.io]

@@ -12,7 +12,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests/approval]
-    verbs: [update, patch]
+    verbs: [patch]
   - apiGroups: [certificates.k8s.io]
     resources: [signers]
     resourceNames: [kubernetes.io/kubelet-serving]
