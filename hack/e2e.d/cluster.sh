@@ -32,10 +32,11 @@ start_control_plane() {
     --service-account-key-file="$state/service-accounts.key" \
     --service-account-signing-key-file="$state/service-accounts.key" \
     --kubelet-client-certificate="$state/admin.crt" --kubelet-client-key="$state/admin.key" \
-    --kubelet-preferred-address-types=InternalIP
+    --kubelet-certificate-authority="$state/ca.crt" --kubelet-preferred-address-types=InternalIP
   eventually "the API server is ready" kubectl get --raw /readyz
 
   start kube-controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" --leader-elect=false \
+    --cluster-signing-cert-file="$state/ca.crt" --cluster-signing-key-file="$state/ca.key" \
     --secure-port=0 --cloud-provider=external --root-ca-file="$state/ca.crt" --flex-volume-plugin-dir="$state/volume-plugins"
   start kube-scheduler kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
 }
@@ -72,6 +73,7 @@ start_kubelet() {
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: $state/ca.crt}}
+serverTLSBootstrap: true
 registerWithTaints: [{key: node-role.kubernetes.io/control-plane, effect: NoSchedule}]
 resolvConf: $state/resolv.conf
 # Nothing answers here, as before CoreDNS runs.

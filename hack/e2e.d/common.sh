@@ -27,3 +27,11 @@ prints() {
   echo "expected '$1', got '$actual'" >&2
   return 1
 }
+
+# fails_with TEXT COMMAND...: succeeds if the command fails, with that text in its output.
+fails_with() {
+  local output
+  ! output=$("${@:2}" 2>&1) && [[ $output == *"$1"* ]] && return
+  echo "expected a failure with '$1', got '$output'" >&2
+  return 1
+}

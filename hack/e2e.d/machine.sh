@@ -5,6 +5,7 @@ node=control-1
 instance_id=101
 public_ip=203.0.113.101 # The simulator derives it from the ID.
 vlan_ip=10.0.0.5
+vpc_ip=10.7.0.5
 linode_host=api.linode.test
 linode_ip=198.51.100.1
 resolver_ip=198.51.100.53
@@ -24,6 +25,9 @@ set_up_mounts() {
     mount -t tmpfs -o mode=755 tmpfs "$directory"
   done
   mkdir -p "$state"
+  # A copy, because the Go CCM's pod mounts /etc/kubernetes, which would be created on the host.
+  cp -a /etc "$state/etc"
+  mount --bind "$state/etc" /etc
   # Kubelet writes these host-wide settings unless they already have the values that it wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
@@ -86,7 +90,7 @@ set_up_machine() {
 
 # start_linode SIMULATOR TOKEN: the simulator speaks plain HTTP, so socat puts TLS in front of it.
 start_linode() {
-  start linode "$1" "$2" "$instance_id" "$node" "$vlan_ip/24"
+  start linode "$1" "$2" "$instance_id" "$node" "$vlan_ip/24" "$vpc_ip"
   eventually "the simulator listens" grep -xE '[0-9]+' "$logs/linode.log"
   issue linode /CN=linode "DNS:$linode_host"
   start linode-tls socat \
