@@ -1,5 +1,7 @@
 //! The life of the controller process: start-up, terms as leader or standby, and signals.
 
+mod node_metrics;
+
 use std::{
     hash::{BuildHasher, RandomState},
     io,
@@ -34,7 +36,8 @@ pub enum Error {
 /// Returns after SIGTERM or SIGINT.
 pub async fn run(settings: Settings, connection: Connection) -> Result<(), Error> {
     let stop = stop_on_signal().map_err(Error::Signals)?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), linode = connection.base_url, "starting");
+    let controllers = settings.rules.controllers.names().join(",");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), linode = connection.base_url, controllers, "starting");
     for note in &settings.notes {
         tracing::info!("{note}");
     }
@@ -46,6 +49,9 @@ pub async fn run(settings: Settings, connection: Connection) -> Result<(), Error
     let linode = Rc::new(linode::Client::new(connection)?.observed_by(metrics.clone()));
     let address = settings.http_address;
     server::start(address, health.clone(), metrics.clone()).await.map_err(|error| Error::Listen(address, error))?;
+    if let Some(node) = settings.metrics_node.clone() {
+        tokio::spawn(node_metrics::serve(kube.clone(), node, address.port(), metrics.clone()));
+    }
     let context = Context {
         kube,
         linode,

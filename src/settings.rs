@@ -27,6 +27,8 @@ pub struct Settings {
     pub lease: Option<LeaseSettings>,
     pub logging: Logging,
     pub http_address: SocketAddr,
+    /// The Node on whose InternalIP metrics are served too.
+    pub metrics_node: Option<String>,
     pub concurrent_writes: usize,
     /// `--bind-address` and `--secure-port`, where TCP probes are answered.
     pub probe_address: Option<SocketAddr>,

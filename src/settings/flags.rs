@@ -194,6 +194,8 @@ impl Flags {
         let writes = m.check("--concurrent-node-syncs", values::number(&process.concurrent_node_syncs, 1..=1000));
         let http_address = m.check("--http-address", values::listen_address(&process.http_address));
         let logging = process.logging(m);
+        let metrics_node =
+            m.check("METRICS_NODE", environment.get("METRICS_NODE").map(values::object_name).transpose());
         m.check("--cloud-provider", values::lookup("provider", &[("linode", ())], &process.cloud_provider));
         Some(Settings {
             access: access?,
@@ -201,6 +203,7 @@ impl Flags {
             lease,
             logging: logging?,
             http_address: http_address?,
+            metrics_node: metrics_node?,
             concurrent_writes: writes?.try_into().ok()?,
             probe_address,
             notes,

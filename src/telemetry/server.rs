@@ -23,10 +23,13 @@ pub async fn start(address: SocketAddr, health: Arc<Health>, metrics: Arc<Metric
             },
         )
     };
-    let router = Router::new()
+    let router = metrics_router(metrics)
         .route("/healthz", probe(Health::is_live, "the reconcile loop is stuck\n"))
-        .route("/readyz", probe(Health::is_ready, "waiting for the Kubernetes API\n"))
-        .route("/metrics", get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())));
+        .route("/readyz", probe(Health::is_ready, "waiting for the Kubernetes API\n"));
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
+}
+
+pub fn metrics_router(metrics: Arc<Metrics>) -> Router {
+    Router::new().route("/metrics", get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())))
 }
