@@ -13,7 +13,7 @@ use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers::any};
 
 use crate::support::{process::Scratch, repository_path};
 
-const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
+const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kubectl", "helm"];
 const TOOLS: &str = "bash awk chmod curl gzip mkdir mktemp mv rm sha256sum sha512sum shasum tar tr";
 
 /// A machine without conda, and the release servers that it can reach.
@@ -62,7 +62,7 @@ impl Machine {
     fn run(&self, environment: &[(&str, &Path)]) -> Result<Output> {
         let mut command = Command::new(repository_path("hack/assets"));
         command.env_clear().env("PATH", self.path("bin")).env("XDG_CACHE_HOME", self.path("my cache"));
-        for project in ["KUBERNETES", "ETCD", "ENVTEST"] {
+        for project in ["KUBERNETES", "ETCD", "ENVTEST", "HELM"] {
             command.env(format!("{project}_RELEASES"), format!("{}/{project}", self.releases.uri()));
         }
         Ok(command.envs(environment.iter().copied()).output()?)
@@ -95,9 +95,14 @@ fn release_file(path: &str) -> Result<Vec<u8>> {
         }
         ["ENVTEST", tag, name] => {
             let (file, archive) =
-                (format!("{tag}-darwin-arm64.tar.gz"), archive("controller-tools/envtest", &PROGRAMS)?);
+                (format!("{tag}-darwin-arm64.tar.gz"), archive("controller-tools/envtest", &PROGRAMS[..3])?);
             ensure!(name.starts_with(&file));
             if name == file { archive } else { format!("{}  /{file}\n", checksum(&SHA512, &archive)).into() }
+        }
+        ["HELM", name] => {
+            let file = name.trim_end_matches(".sha256sum");
+            let archive = archive(if file.contains("linux") { "linux-amd64" } else { "darwin-arm64" }, &["helm"])?;
+            if name == file { archive } else { format!("{}  {file}\n", checksum(&SHA256, &archive)).into() }
         }
         _ => anyhow::bail!("not published"),
     })
@@ -155,9 +160,12 @@ async fn releases_are_downloaded_once_into_the_cache() -> Result<()> {
 
 #[tokio::test]
 async fn a_bad_checksum_installs_nothing() -> Result<()> {
-    for (system, processor, corrupt) in
-        [("Linux", "x86_64", "kubectl"), ("Linux", "x86_64", "etcd"), ("Darwin", "arm64", "envtest")]
-    {
+    for (system, processor, corrupt) in [
+        ("Linux", "x86_64", "kubectl"),
+        ("Linux", "x86_64", "etcd"),
+        ("Darwin", "arm64", "envtest"),
+        ("Darwin", "arm64", "helm"),
+    ] {
         let machine = Machine::new(system, processor, Some(corrupt)).await?;
 
         let message = failure(machine.run(&[])?);
@@ -179,7 +187,7 @@ async fn a_missing_download_names_the_way_round_it() -> Result<()> {
 async fn conda_is_preferred_to_downloads() -> Result<()> {
     let machine = Machine::new("Linux", "x86_64", None).await?;
     let create = r#"echo chatter; while [ "$1" != --prefix ]; do shift; done; mkdir -p "$2/bin"; cd "$2/bin"
-        for name in etcd kube-apiserver kubectl; do printf '#!/bin/sh\necho %s\n' $name >$name; chmod +x $name; done"#;
+        for name in etcd kube-apiserver kubectl helm; do printf '#!/bin/sh\necho %s\n' $name >$name; chmod +x $name; done"#;
     machine.script("mamba", create)?;
 
     installed(machine.run(&[])?)?;
@@ -199,6 +207,8 @@ async fn kubebuilder_assets_wins_and_must_be_complete() -> Result<()> {
     assert!(message.contains("lacks: kube-apiserver"), "{message}");
 
     machine.script("kube-apiserver", "echo kube-apiserver")?;
+    assert!(machine.run(&[("KUBEBUILDER_ASSETS", &directory)])?.status.success(), "helm is optional there");
+    machine.script("helm", "echo helm")?;
     assert_eq!(installed(machine.run(&[("KUBEBUILDER_ASSETS", &directory)])?)?, directory);
     assert_eq!(machine.downloads().await, 0);
     Ok(())
