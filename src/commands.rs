@@ -4,16 +4,12 @@ pub mod discover;
 pub mod doctor;
 mod dry_run;
 pub mod explain;
-#[allow(dead_code)]
 mod installation;
 pub mod plan;
 #[allow(dead_code)]
 mod section;
-#[allow(dead_code)]
 mod shell;
-#[allow(dead_code)]
 mod switch;
-#[allow(dead_code)]
 mod target;
 
 use std::fmt::Display;

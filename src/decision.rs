@@ -9,7 +9,6 @@ pub mod change;
 pub mod claims;
 #[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
 pub mod eligibility;
-#[allow(dead_code)]
 pub mod go_ccm;
 pub mod lifecycle;
 pub mod matching;

@@ -66,7 +66,7 @@ struct Report {
 
 pub async fn run(args: &Args) -> Result<Output, Error> {
     // The account can be checked before there is a cluster.
-    let cluster = Cluster::read(&args.target.begin().map_err(target::Error::from)?).await;
+    let cluster = Cluster::read(&args.target.begin()?).await;
     let kube = cluster.as_ref().ok().map(|cluster| &cluster.kube);
     let Target { settings, connection, origin } = args.target.resolve(kube).await?;
     let controllers = settings.rules.controllers;

@@ -10,14 +10,15 @@ use std::{
 
 use tokio::time::{Instant, interval_at};
 
+use super::target::{self, Origin, Target};
 use crate::{
     controllers::node::{Assessment, Tracker},
-    decision::claims,
+    decision::{Machine, claims},
     inventory::{Driver, Inventory},
-    kubernetes::{self, Access, AccessError, NodeObject},
+    kubernetes::{self, AccessError, NodeObject},
     linode::{self, Lane, Scope},
     model::{Instance, Node},
-    settings::{Flags, Mistakes, Rules},
+    settings::{Rules, Settings},
     stderr,
 };
 
@@ -30,7 +31,7 @@ const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Settings(#[from] Mistakes),
+    Target(#[from] target::Error),
     #[error(transparent)]
     Access(#[from] AccessError),
     #[error("cannot list Nodes: {0}. Check that `kubectl get nodes` works with the same kubeconfig and context")]
@@ -47,25 +48,27 @@ type Results = BTreeMap<Arc<str>, (Rc<Node>, Assessment)>;
 pub(super) struct DryRun {
     pub inventory: Inventory,
     pub rules: Rules,
-    pub access: Access,
+    pub kube: kube::Client,
+    pub settings: Settings,
+    /// The DaemonSet that the settings come from.
+    pub origin: Option<Origin>,
     results: Results,
 }
 
 impl DryRun {
     /// Assesses the Node called `only`, or else all.
-    pub async fn of(flags: &Flags, only: Option<&str>) -> Result<Self, Error> {
-        let (settings, connection) = flags.resolve()?;
-        settings.logging.install(true);
+    pub async fn of(target: &target::Args, only: Option<&str>) -> Result<Self, Error> {
+        let kube = target.begin()?.client().await?;
+        let Target { settings, connection, origin } = target.resolve(Some(&kube)).await?;
         // The controller would go on to wait out the grace; that does not change the outcome.
-        let rules = Rules { deletion_grace: Duration::ZERO, ..settings.rules };
+        let rules = Rules { deletion_grace: Duration::ZERO, ..settings.rules.clone() };
         let inventory = Inventory::new(Rc::new(linode::Client::new(connection)?));
-        let kube = settings.access.client().await?;
         let results = tokio::select! {
             biased;
             results = assess(&kube, &inventory, &rules, only) => results?,
             () = Driver::one_off(&inventory).run() => unreachable!("the driver never returns"),
         };
-        Ok(Self { inventory, rules, access: settings.access, results })
+        Ok(Self { inventory, rules, kube, settings, origin, results })
     }
 
     pub fn results(&self) -> impl Iterator<Item = (&Node, &Assessment)> {
@@ -74,6 +77,18 @@ impl DryRun {
 
     pub fn instance(&self, assessment: &Assessment) -> Option<Instance> {
         self.inventory.store().record(assessment.matched?.0)?.last_known().cloned()
+    }
+
+    /// `None` unless the Node's instance and its interfaces have been read.
+    pub fn with_machine<T>(&self, assessment: &Assessment, look: impl FnOnce(Machine<'_>) -> T) -> Option<T> {
+        let store = self.inventory.store();
+        let record = store.record(assessment.matched?.0)?;
+        Some(look(Machine {
+            instance: record.last_known()?,
+            interfaces: &record.last_wiring()?.interfaces,
+            routes: record.last_routes(),
+            vpcs: store.vpc_names(),
+        }))
     }
 }
 

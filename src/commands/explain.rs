@@ -5,14 +5,12 @@ use serde::Serialize;
 use super::{
     Format, Output,
     dry_run::{DryRun, Error},
-    or_dash, table,
+    or_dash, shell, table, target,
 };
 use crate::{
     controllers::node::{Assessment, Outcome},
     decision::{Candidate, Choice, Level, Problem, Source},
-    kubernetes::Access,
     model::{Address, InstanceId, Node, Vpc},
-    settings::Flags,
 };
 
 /// Show how a Node is matched and why each address is in or out. Only reads
@@ -20,10 +18,10 @@ use crate::{
 #[command(
     args_override_self = true,
     after_help = "\
-Give it the controller's flags and token.
+Flags and token default to the running DaemonSet's.
 
 Example:
-  LINODE_API_TOKEN=... linode-node-ccm explain worker-1 --prefer-networks=vlan"
+  linode-node-ccm explain worker-1"
 )]
 pub struct Args {
     /// The Node's name
@@ -32,7 +30,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FORMAT", default_value = "table", ignore_case = true)]
     output: Format,
     #[command(flatten)]
-    flags: Flags,
+    target: target::Args,
 }
 
 #[derive(Serialize)]
@@ -43,7 +41,16 @@ struct Explanation<'a> {
     outcome: String,
     candidates: Vec<Row>,
     changes: Vec<String>,
+    topics: Vec<Topic>,
     problem: Option<Problem>,
+}
+
+/// A line from another controller than that of addresses.
+#[derive(Serialize)]
+struct Topic {
+    /// One short word, such as `Route`.
+    heading: &'static str,
+    text: String,
 }
 
 #[derive(Serialize)]
@@ -68,12 +75,14 @@ struct Row {
 }
 
 pub async fn run(args: &Args) -> Result<Output, Error> {
-    let run = DryRun::of(&args.flags, Some(&args.node)).await?;
+    let run = DryRun::of(&args.target, Some(&args.node)).await?;
     let (node, assessment) = run.results().next().ok_or_else(|| Error::NoSuchNode(args.node.clone()))?;
     if let Some(failure) = &assessment.failure {
         return Err(failure.error.clone().into());
     }
     let instance = run.instance(assessment);
+    let topics = topics(&run).await?;
+    let kubectl = shell::line(shell::kubectl(&run.settings.access));
     let store = run.inventory.store();
     let vpcs = store.vpc_names();
     let explanation = Explanation {
@@ -86,21 +95,19 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
         outcome: outcome(node, assessment),
         candidates: assessment.choice.as_ref().map(|choice| rows(choice, vpcs)).unwrap_or_default(),
         changes: assessment.change.summary(node),
-        problem: (assessment.problem().cloned())
-            .map(|problem| Problem { command: problem.command.map(|fix| aimed(&fix, &run.access)), ..problem }),
+        topics,
+        problem: (assessment.problem().cloned()).map(|problem| Problem {
+            command: problem.command.map(|fix| fix.replacen("kubectl", &kubectl, 1)),
+            ..problem
+        }),
     };
     Ok(args.output.render(&explanation, Explanation::text).into())
 }
 
-/// Makes a kubectl command act on the cluster that was explained, which need not be kubectl's current one.
-fn aimed(command: &str, access: &Access) -> String {
-    let flags = [
-        ("kubeconfig", access.kubeconfig.as_ref().map(|path| path.display().to_string())),
-        ("context", access.context.clone()),
-        ("server", access.server.as_ref().map(ToString::to_string)),
-    ];
-    let quoted = |(flag, value): (_, Option<String>)| Some(format!(" --{flag}='{}'", value?.replace('\'', r"'\''")));
-    command.replacen("kubectl", &format!("kubectl{}", flags.into_iter().filter_map(quoted).collect::<String>()), 1)
+/// What each other controller that is on makes of the Node, which is the only one in `run`.
+#[expect(clippy::unused_async, reason = "a topic may read from Linode")]
+async fn topics(_run: &DryRun) -> Result<Vec<Topic>, Error> {
+    Ok(Vec::new())
 }
 
 fn outcome(node: &Node, assessment: &Assessment) -> String {
@@ -149,6 +156,7 @@ impl Explanation<'_> {
         });
         let mut text = format!("Node:      {}\nInstance:  {instance}\nOutcome:   {}\n", self.node, self.outcome);
         text.extend(self.changes.iter().map(|change| format!("Change:    {change}\n")));
+        text.extend(self.topics.iter().map(|Topic { heading, text }| format!("{:10} {text}\n", format!("{heading}:"))));
         if !self.candidates.is_empty() {
             let cells = self.candidates.iter().map(|Row { address, source, level, place, left_out }| {
                 let fate = match place {

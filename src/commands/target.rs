@@ -65,7 +65,7 @@ pub struct Origin {
 
 impl Args {
     /// Starts the log, and returns the way to the cluster.
-    pub fn begin(&self) -> Result<Access, Mistakes> {
+    pub fn begin(&self) -> Result<Access, Error> {
         let (access, logging) = self.flags.of_command()?;
         logging.install(true);
         Ok(access)

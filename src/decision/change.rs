@@ -115,6 +115,10 @@ impl Change {
         })
     }
 
+    pub fn changes_hostname(&self, node: &Node) -> bool {
+        self.addresses.is_some() && self.hostname != node.hostname
+    }
+
     /// What changes, one item per kind, for logs and `plan`.
     pub fn summary(&self, node: &Node) -> Vec<String> {
         let list = |addresses: &[Address], kind| {
@@ -125,8 +129,11 @@ impl Change {
         if let Some(addresses) = &self.addresses {
             let lists = [AddressType::Internal, AddressType::External]
                 .map(|k| (k, list(&node.addresses, k), list(addresses, k)));
-            if !self.initialize && lists.iter().all(|(_, before, after)| before == after) {
-                items.push("addresses tidied (order of types, spelling or Hostname)".into());
+            if self.changes_hostname(node) {
+                let [before, after] = [&node.hostname, &self.hostname].map(|name| name.as_deref().unwrap_or("none"));
+                items.push(format!("Hostname {} -> {}", before.escape_debug(), after.escape_debug()));
+            } else if !self.initialize && lists.iter().all(|(_, before, after)| before == after) {
+                items.push("addresses tidied (order of types, spelling or extra entries)".into());
             }
             let differing = lists.into_iter().filter(|(_, before, after)| before != after || self.initialize);
             items.extend(differing.map(|(kind, before, after)| {

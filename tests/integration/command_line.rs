@@ -152,7 +152,7 @@ async fn an_unreachable_api_server_ends_the_command() -> Result<()> {
     for (arguments, flow) in DRY_RUNS.into_iter().zip([Flow::CutAfter(0), Flow::Stalled]) {
         relay.set(flow);
         let launch = command(&world, arguments).arg(format!("--master=https://127.0.0.1:{}", relay.port()));
-        Run::of(launch).await?.fails(2, &["cannot list Nodes", "cannot reach the Kubernetes API", "kubeconfig"]);
+        Run::of(launch).await?.fails(2, &["cannot read DaemonSets", "cannot reach the Kubernetes API", "kubeconfig"]);
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{
     command_line::{Run, command},
     scenario::{PUBLIC_1, new_node, served, settled_node},
-    support::{Fault, Instance, Launch, NodeFixture, World, eventually, linode::Budget, seconds},
+    support::{Fault, Instance, Launch, Nic, NodeFixture, World, eventually, linode::Budget, seconds},
 };
 
 async fn plan(world: &World, flags: &[&str]) -> Result<Run> {
@@ -75,6 +75,52 @@ async fn it_exits_0_once_the_controller_has_done_what_it_showed() -> Result<()> 
     let _controller = world.start(&[])?;
     world.becomes("node-1", &["192.168.130.1", "10.9.0.1"], PUBLIC_1).await?;
     assert_eq!(plan(&world, &[]).await?.shows(0, &[]).stdout, "Plan: no changes; 1 Node(s) unchanged.\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_folds_changes_of_order_and_spells_out_hostnames_and_lost_external_ips() -> Result<()> {
+    let world = World::new().await?;
+    (1..=5).for_each(|id| world.linode.add(Instance::new(id)));
+    world.register_all((1..=5).map(settled_node)).await?;
+    let controller = world.start(&[])?;
+    for id in 1..=5 {
+        served(&world, &format!("node-{id}")).await?;
+    }
+    drop(controller);
+    let list = |id, hostname: bool| {
+        let mut addresses =
+            Vec::from_iter(hostname.then(|| json!({"type": "Hostname", "address": format!("node-{id}")})));
+        addresses.extend(
+            [format!("203.0.113.{id}"), format!("2001:db8::{id}")]
+                .map(|ip| json!({"type": "ExternalIP", "address": ip})),
+        );
+        json!({"addresses": addresses})
+    };
+    // The Go CCM puts the Hostname first.
+    for id in 1..=5 {
+        world.patch_status(&format!("node-{id}"), list(id, true)).await?;
+    }
+    let folded = "5 Node(s) change only the order of their addresses, and keep the first of each type: node-1, node-2, \
+                  node-3, ...\n\nNo Hostname changes.\n\nPlan: update 5; 0 Node(s) unchanged.\n";
+    assert_eq!(plan(&world, &[]).await?.shows(1, &[]).stdout, folded);
+
+    world.patch_status("node-1", list(1, false)).await?;
+    world.linode.add(Instance::new(2).nics([Nic::vpc("10.7.0.2")]));
+    world.linode.update(3, |instance| instance.ipv4 = vec!["203.0.113.33".into()]);
+    let lines = [
+        "node-1 update - Hostname none -> node-1\n",
+        "! loses every ExternalIP\n",
+        "node-3 update - ! loses its first ExternalIP\n",
+        "2 Node(s) change only the order",
+        "! 2 initialized Node(s) would lose their first or every ExternalIP.\nThe Hostname of 1 Node(s) would change.\n",
+    ];
+    plan(&world, &["--vpc-names=cluster"]).await?.shows(1, &lines);
+    let reordered = plan(&world, &["--ip-families=ipv6", "-o", "json"]).await?.json()?;
+    assert_eq!(
+        (&reordered["nodes"][4]["losesExternalIP"], &reordered["nodes"][4]["orderOnly"]),
+        (&json!("first"), &json!(false))
+    );
     Ok(())
 }
 

@@ -79,6 +79,14 @@ impl Launch {
         self
     }
 
+    /// For a command that is to take both from a DaemonSet. Should it fall back on Linode's own URL, the simulator gets
+    /// the attempt, as a proxy that refuses it.
+    pub fn without_token_and_url(mut self) -> Self {
+        self.environment.remove("LINODE_API_TOKEN");
+        let simulator = self.environment.remove("LINODE_URL").expect("every launch names the simulator");
+        self.env("HTTPS_PROXY", simulator).env("NO_PROXY", "127.0.0.1")
+    }
+
     /// Prints the end of the log when the controller is dropped. The test runner shows that only on failure.
     pub fn echo_log(mut self) -> Self {
         self.echo_log = true;

@@ -1,0 +1,73 @@
+//! The Nodes that would not survive a return to the Go CCM unchanged.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use crate::{
+    commands::{dry_run::DryRun, or_dash, table},
+    controllers::node::Outcome,
+    decision::go_ccm::{self, Return},
+    model::{AddressType, address::first_of},
+};
+
+#[derive(Default, Serialize)]
+pub struct GoingBack<'a>(Vec<Row<'a>>);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row<'a> {
+    node: &'a str,
+    /// The first InternalIP once the plan is carried out.
+    from: Option<IpAddr>,
+    to: Option<IpAddr>,
+    instance_hidden: bool,
+}
+
+impl<'a> GoingBack<'a> {
+    /// Empty unless the settings are those of the Go CCM's pod spec, which that image could run in again.
+    pub fn of(run: &'a DryRun) -> Self {
+        let Some(origin) = run.origin.as_ref().filter(|origin| origin.installation.is_go_pod()) else {
+            return Self::default();
+        };
+        let flags = origin.as_running.as_ref().map_or(&run.rules, |settings| &settings.rules);
+        if !flags.controllers.node {
+            return Self::default();
+        }
+        let mut rows = Vec::new();
+        for (node, assessment) in run.results() {
+            let stays_tainted = node.is_new() && !assessment.change.initialize;
+            if stays_tainted || matches!(assessment.outcome, Outcome::Delete(_)) {
+                continue;
+            }
+            let addresses = assessment.change.addresses.as_ref().unwrap_or(&node.addresses);
+            let node_ips = assessment.choice.as_ref().map_or(&[][..], |choice| &choice.claims.node_ips);
+            let from = first_of(addresses, AddressType::Internal);
+            match run
+                .with_machine(assessment, |machine| go_ccm::on_return(addresses, node_ips, &machine, &flags.policy))
+            {
+                None | Some(Return::Keeps) => {}
+                Some(Return::Moves(to)) => rows.push(Row { node: &node.name, from, to, instance_hidden: false }),
+                Some(Return::LosesTheInstance) => {
+                    rows.push(Row { node: &node.name, from, to: from, instance_hidden: true });
+                }
+            }
+        }
+        Self(rows)
+    }
+
+    pub fn text(&self) -> String {
+        if self.0.is_empty() {
+            return String::new();
+        }
+        let cells = self.0.iter().map(|row| {
+            let effect = if row.instance_hidden {
+                "its flags hide the instance from the Go CCM, which deletes the Node once it is not Ready".into()
+            } else {
+                format!("{} -> {}", or_dash(row.from), or_dash(row.to))
+            };
+            [row.node.into(), effect]
+        });
+        table(["NODE", "FIRST INTERNALIP ON GOING BACK TO THE GO CCM"], cells) + "\n"
+    }
+}
