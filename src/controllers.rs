@@ -3,13 +3,17 @@
 //! A new controller is a module here with a `run` that takes [`Shared`], its rules in [`crate::decision`], and a line in
 //! [`optional`].
 
+mod certificates;
+mod in_flight;
 pub mod node;
 mod nodes;
 mod queue;
+mod service_addresses;
 
 use std::{future::pending, rc::Rc, sync::Arc};
 
 use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use in_flight::InFlight;
 pub use nodes::{KnownNode, Nodes, Settled, Standing};
 pub use queue::Queue;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     inventory::{Driver, Inventory},
     kubernetes::{Outage, Recorder},
-    linode, service_addresses,
+    linode,
     settings::Settings,
     telemetry::{Health, Metrics},
 };
@@ -74,6 +78,9 @@ pub async fn lead(context: &Context, stop: &CancellationToken) {
 fn optional(shared: &Shared) -> Vec<LocalBoxFuture<'_, ()>> {
     let controllers = shared.settings.rules.controllers;
     let mut running = Vec::<LocalBoxFuture<'_, ()>>::new();
+    if controllers.certificates {
+        running.push(Box::pin(certificates::run(shared)));
+    }
     if controllers.service_addresses {
         running.push(Box::pin(service_addresses::run(shared)));
     }

@@ -3,11 +3,9 @@
 pub mod addresses;
 mod advice;
 pub mod candidate;
-#[allow(dead_code, reason = "no controller uses it yet")]
 pub mod certificates;
 pub mod change;
 pub mod claims;
-#[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
 pub mod eligibility;
 pub mod go_ccm;
 pub mod lifecycle;

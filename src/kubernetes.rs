@@ -4,13 +4,11 @@ mod access;
 mod connection;
 mod events;
 mod lease;
-#[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
 mod mirror;
 mod node;
 mod node_writer;
 mod patch;
-#[allow(dead_code, reason = "no controller uses it yet")]
-mod pkcs10;
+pub mod pkcs10;
 mod watch;
 
 use std::time::Duration;
@@ -19,7 +17,6 @@ pub use access::{Access, AccessError};
 #[allow(unused_imports)]
 pub use events::{Notice, Problems, Recorder, Subject};
 pub use lease::{Elector, LeaseSettings};
-#[allow(dead_code, unused_imports, reason = "no controller uses it yet")]
 pub use mirror::{Changed, Key, Mirror};
 pub use node::NodeObject;
 pub use node_writer::{Action, Write, Written};

@@ -22,7 +22,6 @@ mod kubernetes;
 mod linode;
 mod model;
 mod process;
-mod service_addresses;
 mod settings;
 mod stderr;
 mod subscribers;

@@ -9,6 +9,7 @@ mod scenario;
 mod scenarios;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod timing;
 
 use std::{
     path::PathBuf,

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// Longer than the five minutes that a controller may wait between listings.
-const LONGEST_WAIT: Duration = seconds(400);
+pub const LONGEST_WAIT: Duration = seconds(400);
 pub const START_UP: Duration = seconds(3);
 /// The controller's default for `--concurrent-node-syncs`.
 const CONCURRENT_WRITES: usize = 32;
@@ -121,7 +121,11 @@ impl Rig {
 
     /// A merge patch of the Node, or with `part` `/status` of its status, that asks for the cheapest reply.
     pub async fn patch(&self, id: u64, part: &str, patch: Value) -> Result<()> {
-        let request = http::Request::patch(format!("/api/v1/nodes/{}{part}", fixtures::name(id)))
+        self.patch_path(&format!("/api/v1/nodes/{}{part}", fixtures::name(id)), patch).await
+    }
+
+    pub async fn patch_path(&self, path: &str, patch: Value) -> Result<()> {
+        let request = http::Request::patch(path)
             .header("Content-Type", "application/merge-patch+json")
             .header("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
             .body(patch.to_string().into_bytes())?;

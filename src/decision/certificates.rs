@@ -12,10 +12,7 @@ pub use holdings::Holdings;
 pub use objection::Objection;
 
 use self::holdings::Held;
-use super::{
-    Candidate, Choice, LeftOut, Level, Policy,
-    matching::{loose_label, loose_names},
-};
+use super::{Candidate, Choice, LeftOut, Level, Policy, matching::resembles};
 use crate::model::{
     Instance, Node,
     signing_request::{Contents, SigningRequest},
@@ -83,8 +80,7 @@ pub fn judge(
         return Err(Objection::NotInitialized);
     }
     // Kubelet can register with any providerID, or report any public address, but cannot relabel an instance.
-    let label = loose_label(&instance.label);
-    if !loose_names(&node.name).any(|name| name == label) {
+    if !resembles(&node.name, &instance.label) {
         return Err(Objection::Label { instance: instance.to_string() });
     }
     if let Some(other) = holdings.other_holder(Held::Instance(instance.id), &node.name) {
@@ -102,9 +98,8 @@ pub fn judge(
 
 fn judge_address(ip: IpAddr, applicant: Applicant<'_>, holdings: &Holdings, policy: &Policy) -> Result<(), Objection> {
     let Applicant { node, instance, choice } = applicant;
-    let candidate = choice.candidates.iter().find(|candidate| candidate.ip() == ip);
-    let verified = candidate.is_some_and(is_verified);
-    let published = candidate.is_some_and(Candidate::is_published);
+    let verified = choice.candidates.iter().any(|candidate| candidate.ip() == ip && is_verified(candidate));
+    let published = choice.published().any(|candidate| candidate.ip() == ip);
     // Another kubelet could block this one by copying its address into its own status.
     if verified && published {
         return Ok(());

@@ -2,7 +2,7 @@
 
 /// Stored as `key=value,key=value,` in one allocation, since every Node has them and few Services select by them.
 /// Kubernetes allows neither separator in a key or a value.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Box<str>);
 
 impl Labels {

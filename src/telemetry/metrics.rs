@@ -48,6 +48,9 @@ pub struct Metrics {
     writes: Family<Labels<1>, Counter>,
     pub deleted: Counter,
     pub leader: Gauge,
+    pub serving_csrs_approved: Counter,
+    pub serving_csrs_pending: Gauge,
+    service_address_writes: Family<Labels<1>, Counter>,
     pub event_feed_up: Gauge,
 }
 
@@ -83,6 +86,9 @@ impl Default for Metrics {
             deleted: add(&mut registry, "nodes_deleted", "Nodes deleted because their instance is gone"),
             event_feed_up: add(&mut registry, "event_feed_up", "1 while the leader receives Linode's events"),
             leader: add(&mut registry, "leader", "1 while this replica does the work"),
+            serving_csrs_approved: add(&mut registry, "serving_csrs_approved", "Kubelet serving certificates approved"),
+            serving_csrs_pending: add(&mut registry, "serving_csrs_pending", "Undecided kubelet serving CSRs"),
+            service_address_writes: add(&mut registry, "service_address_writes", "Address lists sent for Services"),
             initialization,
             registry,
         };
@@ -122,6 +128,7 @@ impl Metrics {
     /// A standby counts no Nodes, so that sums over replicas are right.
     pub fn clear_nodes(&self) {
         self.nodes.clear();
+        self.serving_csrs_pending.set(0);
         for state in [NodeState::Initialized, NodeState::Pending, NodeState::Refused, NodeState::Ignored] {
             self.count_node(state, None, None, 0);
         }
@@ -132,6 +139,10 @@ impl Metrics {
 
     pub fn node_initialized(&self, after: Duration) {
         self.initialization.observe(after.as_secs_f64());
+    }
+
+    pub fn service_address_write(&self, outcome: WriteOutcome) {
+        self.service_address_writes.get_or_create(&[("outcome", outcome.into())]).inc();
     }
 
     pub fn node_write(&self, outcome: WriteOutcome) {

@@ -6,6 +6,7 @@ mod support;
 mod assets;
 mod budget;
 mod candidates;
+mod certificates;
 mod command_line;
 mod connections;
 mod discover;

@@ -12,6 +12,7 @@ use crate::{
 
 const CLASS: &str = "node.k8s.linode.com/node-addresses";
 const ADDRESS_TYPE: &str = "node.k8s.linode.com/address-type";
+const NODE_SELECTOR: &str = "node.k8s.linode.com/node-selector";
 const ROLE: &str = "manifests/components/service-addresses/rbac.yaml";
 const ENABLED: &str = "--controllers=*,service-addresses";
 const PUBLIC: &[&str] = &["203.0.113.4", "203.0.113.29"];
@@ -39,26 +40,47 @@ fn services(world: &World) -> Api<Service> {
 }
 
 /// A Service of our class, unless `spec` says otherwise.
-async fn create(world: &World, name: &str, mut spec: Value) -> Result<Service> {
+fn our_service(name: &str, mut spec: Value) -> Result<Service> {
     let defaults =
         [("type", json!("LoadBalancer")), ("loadBalancerClass", json!(CLASS)), ("ports", json!([{"port": 80}]))];
     for (key, value) in defaults {
         spec.as_object_mut().expect("an object").entry(key).or_insert(value);
     }
-    let service = from_value(json!({"metadata": {"name": name}, "spec": spec}))?;
-    Ok(services(world).create(&Default::default(), &service).await?)
+    Ok(from_value(json!({"metadata": {"name": name}, "spec": spec}))?)
 }
 
-async fn set_address_type(world: &World, value: &str) -> Result<Service> {
-    let patch = Patch::Merge(json!({"metadata": {"annotations": {ADDRESS_TYPE: value}}}));
+async fn create(world: &World, name: &str, spec: Value) -> Result<Service> {
+    Ok(services(world).create(&Default::default(), &our_service(name, spec)?).await?)
+}
+
+async fn annotate(world: &World, key: &str, value: &str) -> Result<Service> {
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {key: value}}}));
     Ok(services(world).patch("web", &Default::default(), &patch).await?)
 }
 
+/// A slice with one endpoint, for the Service whose name comes before the dash.
+async fn put_slice(world: &World, name: &str, node: &str, conditions: Value) -> Result<()> {
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name.split('-').next()}},
+        "endpoints": [{"addresses": ["10.2.0.1"], "nodeName": node, "conditions": conditions}],
+    });
+    slices(world).patch(name, &PatchParams::apply("test"), &Patch::Apply(slice)).await?;
+    Ok(())
+}
+
+fn slices(world: &World) -> Api<EndpointSlice> {
+    Api::default_namespaced(world.client.clone())
+}
+
 async fn has(world: &World, name: &str, ips: &[&str]) -> Result<()> {
-    let status = services(world).get(name).await?.status;
+    lists(services(world).get(name).await?, ips)
+}
+
+fn lists(Service { metadata, status, .. }: Service, ips: &[&str]) -> Result<()> {
     let found = json!(status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default());
     let wanted: Value = ips.iter().map(|ip| json!({"ip": ip, "ipMode": "Proxy"})).collect();
-    ensure!(found == wanted, "{name} has {found}, not {wanted}");
+    ensure!(found == wanted, "{:?} has {found}, not {wanted}", metadata.name);
     Ok(())
 }
 
@@ -92,55 +114,110 @@ async fn first_addresses_are_ordered_by_the_services_families_and_then_by_number
 
 #[tokio::test]
 async fn the_annotation_selects_internal_addresses_and_a_bad_one_changes_nothing() -> Result<()> {
-    let (controller, world) = start().await?;
+    let (_controller, world) = start().await?;
     create(&world, "web", json!({})).await?;
-    set_address_type(&world, " internalIP").await?;
+    annotate(&world, ADDRESS_TYPE, " internalIP").await?;
     gets(&world, "web", &["10.9.0.4", "10.9.0.29"]).await?;
-    set_address_type(&world, "Internal").await?;
-    controller.logs("must be InternalIP or ExternalIP").await?;
+    annotate(&world, ADDRESS_TYPE, "Internal").await?;
+    world.warned("web", "InvalidAnnotation", &["must be InternalIP or ExternalIP", "\"Internal\""]).await?;
     throughout(seconds(1), async || has(&world, "web", &["10.9.0.4", "10.9.0.29"]).await).await?;
-    set_address_type(&world, "ExternalIP").await?;
+    annotate(&world, ADDRESS_TYPE, "ExternalIP").await?;
     gets(&world, "web", PUBLIC).await
 }
 
 #[tokio::test]
-async fn only_ready_initialized_nodes_that_are_not_excluded_count() -> Result<()> {
+async fn only_ready_initialized_nodes_that_are_not_excluded_or_leaving_count() -> Result<()> {
     let (_controller, world) = start().await?;
     world.register(NodeFixture::new("unmatched").ready("True").external_ip("203.0.113.99")).await?;
     create(&world, "web", json!({})).await?;
     gets(&world, "web", PUBLIC).await?;
     world.set_ready("node-4", "False").await?;
     gets(&world, "web", &PUBLIC[1..]).await?;
-    let excluded = json!({"metadata": {"labels": {"node.kubernetes.io/exclude-from-external-load-balancers": ""}}});
-    world.patch("node-29", excluded).await?;
-    gets(&world, "web", &[]).await?;
     world.set_ready("node-4", "True").await?;
+    let exclude =
+        |value| json!({"metadata": {"labels": {"node.kubernetes.io/exclude-from-external-load-balancers": value}}});
+    world.patch("node-29", exclude("")).await?;
+    gets(&world, "web", &PUBLIC[..1]).await?;
+    world.patch("node-29", exclude("false")).await?;
+    gets(&world, "web", PUBLIC).await?;
+    let scaled_down = json!({"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}});
+    world.patch("node-29", scaled_down).await?;
     gets(&world, "web", &PUBLIC[..1]).await?;
     world.delete("node-4").await?;
-    gets(&world, "web", &[]).await
+    gets(&world, "web", &[]).await?;
+    world.warned("web", "NoNodeAddresses", &["No Node counts"]).await.map(drop)
 }
 
 #[tokio::test]
-async fn a_local_traffic_policy_follows_the_ready_endpoints() -> Result<()> {
+async fn when_every_node_is_silent_those_whose_instance_runs_are_listed() -> Result<()> {
     let (_controller, world) = start().await?;
-    create(&world, "web", json!({"externalTrafficPolicy": "Local"})).await?;
-    let slices = Api::<EndpointSlice>::default_namespaced(world.client.clone());
-    let put = async |name: &str, service: &str, node: &str, ready: bool| {
-        let slice = json!({
-            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-            "metadata": {"name": name, "labels": {"kubernetes.io/service-name": service}},
-            "endpoints": [{"addresses": ["10.2.0.1"], "nodeName": node, "conditions": {"ready": ready}}],
-        });
-        slices.patch(name, &PatchParams::apply("test"), &Patch::Apply(slice)).await
-    };
-    put("other", "other", "node-4", true).await?;
-    put("web-a", "web", "node-4", false).await?;
-    put("web-b", "web", "node-29", true).await?;
+    create(&world, "web", json!({})).await?;
+    world.set_ready("node-4", "Unknown").await?;
     gets(&world, "web", &PUBLIC[1..]).await?;
-    put("web-a", "web", "node-4", true).await?;
+    world.set_ready("node-29", "Unknown").await?;
     gets(&world, "web", PUBLIC).await?;
-    slices.delete("web-b", &Default::default()).await?;
+    world.linode.update(29, |instance| instance.status = "offline".into());
+    world.linode.event("linode_shutdown", 29);
     gets(&world, "web", &PUBLIC[..1]).await
+}
+
+#[tokio::test]
+async fn the_node_selector_follows_labels_and_a_bad_one_changes_nothing() -> Result<()> {
+    let (_controller, world) = start().await?;
+    create(&world, "web", json!({"loadBalancerIP": "198.51.100.1"})).await?;
+    world.warned("web", "LoadBalancerIPIgnored", &["spec.loadBalancerIP"]).await?;
+    gets(&world, "web", PUBLIC).await?;
+    annotate(&world, NODE_SELECTOR, "pool in (edge, dmz)\n").await?;
+    world.warned("web", "NoNodeAddresses", &[NODE_SELECTOR]).await?;
+    world.patch("node-29", json!({"metadata": {"labels": {"pool": "edge"}}})).await?;
+    gets(&world, "web", &PUBLIC[1..]).await?;
+    annotate(&world, NODE_SELECTOR, "pool: edge").await?;
+    world.warned("web", "InvalidAnnotation", &[NODE_SELECTOR, "\"pool: edge\""]).await?;
+    throughout(seconds(1), async || has(&world, "web", &PUBLIC[1..]).await).await
+}
+
+#[tokio::test]
+async fn a_local_traffic_policy_follows_ready_then_serving_endpoints_and_then_keeps_the_list() -> Result<()> {
+    let (_controller, world) = start().await?;
+    put_slice(&world, "other", "node-4", json!({})).await?;
+    put_slice(&world, "web-a", "node-4", json!({"ready": false})).await?;
+    put_slice(&world, "web-b", "node-29", json!({})).await?;
+    create(&world, "web", json!({"externalTrafficPolicy": "Local"})).await?;
+    gets(&world, "web", &PUBLIC[1..]).await?;
+    put_slice(&world, "web-a", "node-4", json!({"ready": true})).await?;
+    gets(&world, "web", PUBLIC).await?;
+    put_slice(&world, "web-a", "node-4", json!({"ready": false, "serving": true, "terminating": true})).await?;
+    gets(&world, "web", &PUBLIC[1..]).await?;
+    slices(&world).delete("web-b", &Default::default()).await?;
+    gets(&world, "web", &PUBLIC[..1]).await?;
+    slices(&world).delete("web-a", &Default::default()).await?;
+    throughout(seconds(1), async || has(&world, "web", &PUBLIC[..1]).await).await
+}
+
+#[tokio::test]
+async fn a_role_without_events_loses_only_them() -> Result<()> {
+    let (controller, world) = start().await?;
+    let role = ["patch", "clusterrole", "linode-node-ccm-service-addresses", "--type=merge", "-p"];
+    let rule = |group, resource, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+    let rules_of_first_release = json!({"rules": [
+        rule("", "services", &["list", "watch"]),
+        rule("", "services/status", &["patch"]),
+        rule("discovery.k8s.io", "endpointslices", &["list", "watch"]),
+    ]});
+    world.cluster.kubectl(&[&role[..], &[&rules_of_first_release.to_string()]].concat())?;
+    // The base role allows Events in `default`.
+    let elsewhere = Api::<Service>::namespaced(world.client.clone(), "kube-public");
+    let service = our_service("web", json!({"loadBalancerIP": "198.51.100.1"}))?;
+    elsewhere.create(&Default::default(), &service).await?;
+    let outcome = async {
+        controller.logs("spec.loadBalancerIP").await?;
+        eventually(async || lists(elsewhere.get("web").await?, PUBLIC)).await?;
+        world.register(NodeFixture::new("unmatched")).await?;
+        world.warned("unmatched", "InstanceNotFound", &[]).await.map(drop)
+    };
+    let outcome = outcome.await;
+    elsewhere.delete("web", &Default::default()).await?;
+    outcome
 }
 
 #[tokio::test]
@@ -167,7 +244,7 @@ async fn it_writes_once_and_to_no_other_service_even_across_a_restart() -> Resul
     create(&world, "other-class", json!({"loadBalancerClass": "example.com/other"})).await?;
     create(&world, "web", json!({})).await?;
     gets(&world, "web", PUBLIC).await?;
-    set_address_type(&world, "ExternalIP").await?;
+    annotate(&world, ADDRESS_TYPE, "ExternalIP").await?;
     controller.terminate().await?;
     let restarted = world.start(&[ENABLED])?;
     restarted.ready().await?;

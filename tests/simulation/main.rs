@@ -14,10 +14,12 @@
 mod support;
 
 mod api_server;
+mod certificates;
 mod leader;
 mod nodes;
 mod run;
 mod seeds;
+mod service_addresses;
 mod topic;
 mod trace;
 mod transport;
@@ -34,6 +36,18 @@ fn nodes_alone(world: &mut World) -> Vec<Box<dyn Topic>> {
 #[test]
 fn nodes_are_never_wrong_and_end_up_right() {
     seeds::check(100, nodes_alone);
+}
+
+#[test]
+fn certificates_name_only_what_the_node_has() {
+    seeds::check(15, |world| vec![Box::new(nodes::Nodes::new(world)), Box::<certificates::Certificates>::default()]);
+}
+
+#[test]
+fn service_addresses_follow_nodes_and_endpoints() {
+    seeds::check(15, |world| {
+        vec![Box::new(nodes::Nodes::new(world)), Box::new(service_addresses::ServiceAddresses::new(world))]
+    });
 }
 
 #[test]

@@ -11,6 +11,7 @@ use anyhow::Result;
 use fleet::Fleet;
 use operations::Operation;
 use strum::VariantArray;
+pub use view::View;
 
 use crate::{
     api_server::Write,

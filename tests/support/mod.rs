@@ -19,6 +19,7 @@ pub mod pool;
 pub mod process;
 pub mod proxy;
 pub mod relay;
+pub mod signing_request;
 pub mod usage;
 pub mod wait;
 pub mod world;

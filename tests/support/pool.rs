@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 use k8s_openapi::api::{
+    certificates::v1::CertificateSigningRequest,
     coordination::v1::Lease,
     core::v1::{Event, Node, Service},
     discovery::v1::EndpointSlice,
@@ -60,6 +61,7 @@ impl Idle {
         let not_built_in = ListParams::default().fields("metadata.name!=kubernetes");
         let not_the_servers = ListParams::default().labels("!apiserver.kubernetes.io/identity");
         Api::<Node>::all(client.clone()).delete_collection(&now, &all).await?;
+        Api::<CertificateSigningRequest>::all(client.clone()).delete_collection(&now, &all).await?;
         Api::<Event>::default_namespaced(client.clone()).delete_collection(&now, &all).await?;
         Api::<Service>::default_namespaced(client.clone()).delete_collection(&now, &not_built_in).await?;
         Api::<EndpointSlice>::default_namespaced(client.clone()).delete_collection(&now, &all).await?;

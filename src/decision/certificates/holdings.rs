@@ -47,8 +47,16 @@ impl Holdings {
         }
     }
 
-    pub(super) fn other_holder(&self, wanted: Held, name: &str) -> Option<Arc<str>> {
-        let holders = self.holders.range((wanted, Arc::default())..).take_while(|(held, _)| *held == wanted);
-        holders.map(|(_, holder)| holder).find(|holder| &***holder != name).cloned()
+    pub fn nodes_on(&self, id: InstanceId) -> Vec<Arc<str>> {
+        self.holders(Held::Instance(id)).cloned().collect()
+    }
+
+    pub(super) fn other_holder(&self, held: Held, name: &str) -> Option<Arc<str>> {
+        self.holders(held).find(|holder| &***holder != name).cloned()
+    }
+
+    fn holders(&self, wanted: Held) -> impl Iterator<Item = &Arc<str>> {
+        let entries = self.holders.range((wanted, Arc::default())..).take_while(move |(held, _)| *held == wanted);
+        entries.map(|(_, holder)| holder)
     }
 }

@@ -42,7 +42,6 @@ impl Subject {
         Self { kind: Kind::Node, name: name.into(), uid: uid.into() }
     }
 
-    #[allow(dead_code)]
     pub fn service(namespace: &str, name: &str, uid: &str) -> Self {
         Self { kind: Kind::Service { namespace: namespace.into() }, name: name.into(), uid: uid.into() }
     }
