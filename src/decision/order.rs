@@ -6,12 +6,12 @@ use crate::model::{AddressType, Family};
 /// Compared field by field; less comes first. A stable sort leaves equals in the API's order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a sort key, not a state")]
-pub(super) struct Rank {
+struct Rank {
     node_ip: usize,
     kind: AddressType,
     other_family: bool,
     undeclared: bool,
-    pub preference: usize,
+    preference: usize,
     named_vpc: usize,
     not_present_first: bool,
     class: Class,
@@ -37,7 +37,7 @@ impl Case<'_> {
             .sort_by_cached_key(|c| Rank { not_present_first: !firsts.contains(&Some(c.address)), ..self.rank(c) });
     }
 
-    pub(super) fn rank(&self, candidate: &Candidate) -> Rank {
+    fn rank(&self, candidate: &Candidate) -> Rank {
         let (ip, kind) = (candidate.ip(), candidate.address.kind);
         let or_last = |place: Option<usize>| place.unwrap_or(usize::MAX);
         let node_ips = &self.claims.node_ips;

@@ -139,7 +139,7 @@ impl Client {
         self.collect(turn, Endpoint::paged("/vpcs", None)).await.map(wire::from_vpcs)
     }
 
-    /// The VPC addresses of at least these instances.
+    /// The VPC addresses of at least these instances. An unreadable row is left out, so absence proves nothing.
     pub async fn vpc_addresses(
         &self,
         turn: &Turn,
@@ -150,7 +150,7 @@ impl Client {
             let endpoint = Endpoint::paged(route, Scope::Ips);
             let mut rows = Vec::new();
             let mut keep = |page: Vec<wire::VpcIp>| rows.extend(page.into_iter().flat_map(wire::VpcIp::interfaces));
-            Listing::new(self, turn, endpoint, &mut keep).any_of(&conditions, expected).await?;
+            Listing::new(self, turn, endpoint, &mut keep).skipping_odd_rows().any_of(&conditions, expected).await?;
             Ok(rows)
         };
         let (ipv4, ipv6) = futures::join!(list("/vpcs/ips", ids.len()), list("/vpcs/ipv6s", 0));

@@ -71,6 +71,16 @@ async fn a_restricted_user_whose_listings_hide_the_networks_gets_the_same_answer
 }
 
 #[tokio::test]
+async fn one_unreadable_vpc_address_hides_no_other() -> Result<()> {
+    let linode = account().await;
+    let row = |id, address| json!({"linode_id": id, "active": true, "address": address});
+    let page = json!({"data": [row(5, "10.7.0"), row(29, "10.7.0.29")], "page": 1, "pages": 1, "results": 2});
+    linode.fail_path("/vpcs/ips", Fault::body(page));
+    assert_eq!(found(discover(&linode, "provider=linode address_type=vpc_v4")).await?, "10.7.0.29");
+    Ok(())
+}
+
+#[tokio::test]
 async fn every_page_of_a_large_account_is_read_and_no_instance_singly() -> Result<()> {
     let linode = Linode::start().await;
     (1..=1200).for_each(|id| linode.add(Instance::new(id).private()));

@@ -155,3 +155,19 @@ async fn nodes_that_get_no_addresses_say_why() -> Result<()> {
     explain(&world, &["absent"]).await?.fails(2, &["no Node \"absent\"", "kubectl get nodes"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn another_linodes_address_is_named_with_its_owner_and_no_way_to_take_it() -> Result<()> {
+    for address in ["192.168.130.2", "203.0.113.2", "10.9.0.2"] {
+        let world = World::new().await?;
+        world.linode.add(Instance::new(1).private().on_vlan("10.9.0.1/24"));
+        world.linode.add(Instance::new(2).private().on_vlan("10.9.0.2/24"));
+        world.register_all([new_node().node_ip(address), settled_node(2).internal_ip("10.9.0.2")]).await?;
+        let run = explain(&world, &["node-1"]).await?;
+        run.shows(0, &["it belongs to Linode 2 (node-2), which is Node node-2", "correct kubelet's --node-ip"]);
+        for unsafe_advice in ["kubectl", "--trusted-node-cidrs", VLAN_IP] {
+            assert!(!run.stdout.contains(unsafe_advice), "{}", run.stdout);
+        }
+    }
+    Ok(())
+}

@@ -239,3 +239,14 @@ async fn an_unknown_vpc_name_is_reported() -> Result<()> {
     let instance = Instance::new(1).nics([Nic::vpc("10.7.0.1")]);
     Scenario::start(instance, new_node(), &["--vpc-names=clutser"]).await?.controller.logs("clutser").await
 }
+
+#[tokio::test]
+async fn a_provider_id_that_the_name_and_node_ip_both_contradict_is_reported() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1).private());
+    world.linode.add(Instance::new(2).private());
+    world.register(NodeFixture::initialized("node-1", 2).node_ip("192.168.130.1")).await?;
+    let _controller = world.start(&[])?;
+    let mentions = ["Linode 2", "Linode 1", "delete the Node and restart kubelet"];
+    world.warned("node-1", "InstanceMismatch", &mentions).await.map(drop)
+}
