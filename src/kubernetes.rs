@@ -21,7 +21,6 @@ pub use mirror::{Changed, Key, Mirror};
 pub use node::NodeObject;
 pub use node_writer::{Action, Write, Written};
 pub use patch::patch_version;
-#[allow(unused_imports)]
 pub use watch::{Outage, Watch, follow, list_all};
 
 use crate::causes;

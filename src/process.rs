@@ -1,5 +1,6 @@
 //! The life of the controller process: start-up, terms as leader or standby, and signals.
 
+mod fitness;
 mod node_metrics;
 
 use std::{
@@ -10,7 +11,11 @@ use std::{
     sync::Arc,
 };
 
-use tokio::signal::unix::{SignalKind, signal};
+use futures::future::join;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -18,7 +23,7 @@ use crate::{
     kubernetes::{AccessError, Elector},
     linode::{self, Connection},
     settings::Settings,
-    telemetry::{Health, Metrics, probe, server},
+    telemetry::{Health, Impairment, Metrics, probe, server},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -66,28 +71,48 @@ pub async fn run(settings: Settings, connection: Connection) -> Result<(), Error
         take_turns(&context, Elector::new(client, lease, context.identity.clone()), &stop).await;
     } else {
         context.metrics.leader.set(1);
-        controllers::lead(&context, &stop).await;
+        join(stop.run_until_cancelled(fitness::report(&context)), controllers::lead(&context, &stop)).await;
     }
     tracing::info!("stopped");
     Ok(())
 }
 
 async fn take_turns(context: &Context, mut elector: Elector, stop: &CancellationToken) {
-    while let Some(since) = stop.run_until_cancelled(elector.acquire(|| context.health.mark_ready())).await {
+    while let Some(since) = stop.run_until_cancelled(elector.acquire(|| context.health.stand_by())).await {
         tracing::info!(identity = context.identity, "leading");
         context.metrics.leader.set(1);
-        tokio::select! {
+        let impairment = tokio::select! {
             // The Lease is looked at first, so that no write starts after the deadline.
             biased;
-            () = elector.hold(since) => tracing::warn!("lost the Lease; all writes have stopped"),
-            () = controllers::lead(context, stop) => {}
-        }
+            () = elector.hold(since) => {
+                tracing::warn!("lost the Lease; all writes have stopped");
+                None
+            }
+            impairment = lead_while_fit(context, stop) => impairment,
+        };
         context.metrics.leader.set(0);
         context.metrics.event_feed_up.set(0);
         context.metrics.clear_nodes();
         context.health.rest();
+        if let Some(impairment) = impairment {
+            context.metrics.handed_over(impairment);
+            elector.release().await;
+            stop.run_until_cancelled(sleep(elector.lease_duration())).await;
+        }
     }
     elector.release().await;
+}
+
+/// Returns after `stop`, or with the reason to hand over. Either way, the Node writes in flight have ended.
+async fn lead_while_fit(context: &Context, stop: &CancellationToken) -> Option<Impairment> {
+    let end = stop.child_token();
+    let supervise = async {
+        let impairment = end.run_until_cancelled(fitness::until_cut_off(context)).await?;
+        tracing::warn!("giving up the Lease so that another replica can try: {impairment}");
+        end.cancel();
+        Some(impairment)
+    };
+    join(supervise, controllers::lead(context, &end)).await.0
 }
 
 /// The first signal drains, and the second aborts.

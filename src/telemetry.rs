@@ -6,5 +6,5 @@ mod metrics;
 pub mod probe;
 pub mod server;
 
-pub use health::Health;
+pub use health::{Health, Impairment};
 pub use metrics::{Metrics, NodeState, WriteOutcome};

@@ -50,6 +50,10 @@ impl Elector {
         Self { api, settings, identity, observed: None, last_error: String::new() }
     }
 
+    pub fn lease_duration(&self) -> Duration {
+        self.settings.duration
+    }
+
     /// Waits until we lead, and returns the moment that our term counts from.
     pub async fn acquire(&mut self, on_contact: impl Fn()) -> Instant {
         let mut announced = String::new();

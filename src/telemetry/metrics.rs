@@ -13,6 +13,7 @@ use prometheus_client::{
 };
 use strum::IntoStaticStr;
 
+use super::Impairment;
 use crate::{
     decision::{lifecycle::Blocker, problem::Reason},
     linode::{Bucket, Observer, RequestOutcome, TokenState},
@@ -51,6 +52,7 @@ pub struct Metrics {
     pub serving_csrs_approved: Counter,
     pub serving_csrs_pending: Gauge,
     service_address_writes: Family<Labels<1>, Counter>,
+    handovers: Family<Labels<1>, Counter>,
     pub event_feed_up: Gauge,
 }
 
@@ -89,11 +91,16 @@ impl Default for Metrics {
             serving_csrs_approved: add(&mut registry, "serving_csrs_approved", "Kubelet serving certificates approved"),
             serving_csrs_pending: add(&mut registry, "serving_csrs_pending", "Undecided kubelet serving CSRs"),
             service_address_writes: add(&mut registry, "service_address_writes", "Address lists sent for Services"),
+            handovers: add(&mut registry, "handovers", "Terms given up because the leader was cut off"),
             initialization,
             registry,
         };
         metrics.token_is(TokenState::Unknown);
         metrics.clear_nodes();
+        // From zero, so that the first hand-over shows as an increase.
+        for cause in [Impairment::LinodeUnreachable, Impairment::NodesUnwatched] {
+            metrics.handovers.get_or_create(&[("cause", cause.into())]).inc_by(0);
+        }
         metrics
     }
 }
@@ -135,6 +142,10 @@ impl Metrics {
         for blocker in [Blocker::NoWitness, Blocker::RestrictedToken] {
             self.deletions_blocked.get_or_create(&[("reason", blocker.into())]).set(0);
         }
+    }
+
+    pub fn handed_over(&self, cause: Impairment) {
+        self.handovers.get_or_create(&[("cause", cause.into())]).inc();
     }
 
     pub fn node_initialized(&self, after: Duration) {

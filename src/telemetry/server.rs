@@ -15,17 +15,16 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 pub async fn start(address: SocketAddr, health: Arc<Health>, metrics: Arc<Metrics>) -> io::Result<()> {
     let listener = TcpListener::bind(address).await?;
     tracing::info!(address = %listener.local_addr()?, "serving health and metrics");
-    let probe = |check: fn(&Health) -> bool, failure: &'static str| {
+    let probe = |complaint: fn(&Health) -> Option<String>| {
         let health = health.clone();
-        get(
-            async move || {
-                if check(&health) { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, failure) }
-            },
-        )
+        get(async move || match complaint(&health) {
+            None => (StatusCode::OK, "ok\n".into()),
+            Some(complaint) => (StatusCode::SERVICE_UNAVAILABLE, complaint + "\n"),
+        })
     };
     let router = metrics_router(metrics)
-        .route("/healthz", probe(Health::is_live, "the reconcile loop is stuck\n"))
-        .route("/readyz", probe(Health::is_ready, "waiting for the Kubernetes API\n"));
+        .route("/healthz", probe(|health| (!health.is_live()).then(|| "the reconcile loop is stuck".into())))
+        .route("/readyz", probe(Health::why_not_ready));
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
 }

@@ -14,6 +14,7 @@ mod doctor;
 mod drop_in;
 mod event_feed;
 mod explain;
+mod hand_over;
 mod harness;
 mod leadership;
 mod lifecycle;

@@ -61,20 +61,21 @@ async fn https_proxy_serves_both_apis_unless_no_proxy_names_them() -> Result<()>
     let world = World::new().await?;
     let linode = Https::start(&world.linode, &world.cluster, Offer { http2: true, gzip: true }).await?;
     world.linode.add(Instance::new(1));
-    for (no_proxy, proxied) in [("example.com", true), ("example.com, 127.0.0.0/8", false)] {
+    let cases = [("http", "example.com", true), ("socks5", "", true), ("http", "example.com, 127.0.0.0/8", false)];
+    for (scheme, no_proxy, proxied) in cases {
         let proxy = Proxy::start().await?;
         world.register(new_node()).await?;
         let controller = (world.launch())
             .env("LINODE_URL", format!("https://127.0.0.1:{}", linode.port()))
             .env("LINODE_CA", world.cluster.certificate())
-            .env("HTTPS_PROXY", format!("http://{}", proxy.address()))
+            .env("HTTPS_PROXY", format!("{scheme}://{}", proxy.address()))
             .env("NO_PROXY", no_proxy)
             .spawn()?;
 
         world.becomes("node-1", &[], PUBLIC_1).await?;
 
         for port in [world.cluster.port(), linode.port()] {
-            assert_eq!(proxy.tunnels().iter().any(|tunnel| tunnel.port == port), proxied, "{no_proxy}");
+            assert_eq!(proxy.tunnels().iter().any(|tunnel| tunnel.port == port), proxied, "{scheme}, {no_proxy}");
         }
         drop(controller);
         world.delete("node-1").await?;

@@ -13,7 +13,6 @@ pub struct Outage(Arc<Mutex<Option<Instant>>>);
 
 impl Outage {
     /// Zero while the watch works.
-    #[allow(dead_code)]
     pub fn duration(&self) -> Duration {
         self.since().map_or(Duration::ZERO, |since| since.elapsed())
     }
