@@ -7,6 +7,7 @@ mod certificates;
 mod in_flight;
 pub mod node;
 mod nodes;
+pub mod pod_network;
 mod queue;
 mod service_addresses;
 
@@ -15,6 +16,7 @@ use std::{future::pending, rc::Rc, sync::Arc};
 use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use in_flight::InFlight;
 pub use nodes::{KnownNode, Nodes, Settled, Standing};
+use pod_network::{Allocator, Surveyor};
 pub use queue::Queue;
 use tokio_util::sync::CancellationToken;
 
@@ -46,17 +48,24 @@ pub struct Shared {
     pub recorder: Recorder,
     pub inventory: Inventory,
     pub nodes: Nodes,
+    pub surveyor: Surveyor,
+    /// `None` unless we give Nodes their pod CIDRs.
+    pub allocator: Option<Allocator>,
 }
 
 /// One term. It returns after `stop`, once the Node writes in flight have ended. Dropping it stops every request at once.
 pub async fn lead(context: &Context, stop: &CancellationToken) {
+    let rules = &context.settings.rules;
+    let nodes = Nodes::default();
     let shared = Shared {
         settings: context.settings.clone(),
         kube: context.kube.clone(),
         metrics: context.metrics.clone(),
         recorder: Recorder::new(context.kube.clone(), context.identity.clone()),
         inventory: Inventory::new(context.linode.clone()),
-        nodes: Nodes::default(),
+        surveyor: Surveyor::new(context.linode.clone(), rules.policy.clone()),
+        allocator: rules.pod_network.and_then(|network| Allocator::new(network, &nodes)),
+        nodes,
     };
     let others = FuturesUnordered::from_iter(optional(&shared));
     others.push(Box::pin(shared.recorder.run()));
@@ -83,6 +92,12 @@ fn optional(shared: &Shared) -> Vec<LocalBoxFuture<'_, ()>> {
     }
     if controllers.service_addresses {
         running.push(Box::pin(service_addresses::run(shared)));
+    }
+    if let Some(allocator) = &shared.allocator {
+        running.push(Box::pin(pod_network::allocation::run(shared, allocator)));
+    }
+    if let Some(network) = shared.settings.rules.pod_network.filter(|network| network.routes) {
+        running.push(Box::pin(pod_network::routes::run(shared, network.cluster_cidr)));
     }
     running
 }

@@ -12,6 +12,7 @@ pub mod lifecycle;
 pub mod matching;
 mod membership;
 mod order;
+pub mod pod_network;
 pub mod policy;
 pub mod problem;
 pub mod service;

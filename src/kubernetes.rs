@@ -9,6 +9,7 @@ mod node;
 mod node_writer;
 mod patch;
 pub mod pkcs10;
+pub mod pod_network;
 mod watch;
 
 use std::time::Duration;
@@ -19,7 +20,7 @@ pub use events::{Notice, Problems, Recorder, Subject};
 pub use lease::{Elector, LeaseSettings};
 pub use mirror::{Changed, Key, Mirror};
 pub use node::NodeObject;
-pub use node_writer::{Action, Write, Written};
+pub use node_writer::{Action, PodCidrs, Write, Written};
 pub use patch::patch_version;
 pub use watch::{Outage, Watch, follow, list_all};
 
@@ -80,6 +81,7 @@ fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 pub struct Condition {
     pub r#type: String,
     pub status: String,
+    pub message: String,
 }
 
 /// kube sets no deadline of its own.

@@ -10,6 +10,7 @@ mod lane;
 mod ledger;
 mod observer;
 mod paging;
+mod ranges;
 mod reads;
 mod reply;
 mod scope;

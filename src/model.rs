@@ -3,9 +3,11 @@
 pub mod address;
 pub mod instance;
 mod labels;
+pub mod networks;
 pub mod node;
 pub mod selector;
 pub mod signing_request;
+pub mod vpc;
 
 pub use address::{Address, AddressType, Family};
 pub use instance::{Generation, Instance, InstanceId, Interface, Interfaces, Link, Power, Routes, Subnet, Vpc};

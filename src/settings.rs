@@ -4,6 +4,7 @@ mod controllers;
 mod environment;
 mod flags;
 mod inert;
+mod pod_network;
 #[cfg(test)]
 mod tests;
 pub mod values;
@@ -15,7 +16,7 @@ pub use environment::Environment;
 pub use flags::Flags;
 
 use crate::{
-    decision::Policy,
+    decision::{Policy, pod_network::PodNetwork},
     kubernetes::{Access, LeaseSettings},
     telemetry::logging::Logging,
 };
@@ -41,6 +42,8 @@ pub struct Settings {
 pub struct Rules {
     pub controllers: Controllers,
     pub policy: Policy,
+    /// `None` when routes and pod CIDR allocation are both off.
+    pub pod_network: Option<PodNetwork>,
     pub deletion_grace: Duration,
     pub refresh_interval: Duration,
 }

@@ -3,8 +3,10 @@
 mod health;
 pub mod logging;
 mod metrics;
+mod pod_network;
 pub mod probe;
 pub mod server;
 
 pub use health::{Health, Impairment};
 pub use metrics::{Metrics, NodeState, WriteOutcome};
+pub use pod_network::{Counted, PodNetworkMetrics, RouteState};

@@ -3,13 +3,20 @@
 mod certificates;
 mod commands;
 mod nodes;
+mod pod_network;
 mod service_addresses;
 
 use crate::scenario::Scenario;
 
 /// In an order that puts those side by side which can share a cluster.
 pub fn all() -> Vec<Scenario> {
-    let topics = [nodes::scenarios, commands::scenarios, certificates::scenarios, service_addresses::scenarios];
+    let topics = [
+        nodes::scenarios,
+        commands::scenarios,
+        certificates::scenarios,
+        service_addresses::scenarios,
+        pod_network::scenarios,
+    ];
     let mut scenarios: Vec<_> = topics.iter().flat_map(|topic| topic()).collect();
     scenarios.sort_by_key(|scenario| (scenario.fleet, scenario.start));
     scenarios

@@ -76,6 +76,8 @@ const SILENCE_DELAY: usize = 50;
 const WAVE: usize = 20;
 
 pub struct Fleet<'a> {
+    /// What new machines are drawn from.
+    pub kinds: &'static [Kind],
     nodes: Api<Node>,
     linode: &'a Linode,
     truth: Truth,
@@ -87,7 +89,15 @@ pub struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     pub fn new(client: Client, linode: &'a Linode, random: Rng) -> Self {
-        Self { nodes: Api::all(client), linode, truth: Truth::default(), random, dying: [].into(), journal: vec![] }
+        Self {
+            kinds: &KINDS,
+            nodes: Api::all(client),
+            linode,
+            truth: Truth::default(),
+            random,
+            dying: [].into(),
+            journal: vec![],
+        }
     }
 
     pub fn truth(&self) -> Truth {
@@ -246,7 +256,7 @@ impl<'a> Fleet<'a> {
         let machine = Machine {
             id,
             name: name.unwrap_or_else(|| format!("node-{id}")),
-            kind: KINDS[self.random.usize(..KINDS.len())],
+            kind: self.kinds[self.random.usize(..self.kinds.len())],
             linode_interfaces: self.random.bool(),
             life: Life::Running,
             was_shut_down: false,

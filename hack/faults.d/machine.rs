@@ -86,10 +86,12 @@ impl Machine {
     pub fn instance(&self) -> Instance {
         let instance = Instance { linode_interfaces: self.linode_interfaces, ..Instance::new(self.id) };
         let instance = instance.label(&self.name);
+        let foreign_range = format!("{}/32", Instance::nth_address([10, 7, 64, 0], self.id));
+        let in_vpc = Nic::vpc(&self.internal_ip()).range(&foreign_range);
         match self.kind {
             Kind::Private => instance.private(),
-            Kind::Vpc => instance.nics([Nic::public(), Nic::vpc(&self.internal_ip())]),
-            Kind::VpcBehindNat => instance.nics([Nic::vpc(&self.internal_ip()).nat(&Instance::public_ipv4(self.id))]),
+            Kind::Vpc => instance.nics([Nic::public(), in_vpc]),
+            Kind::VpcBehindNat => instance.nics([in_vpc.nat(&Instance::public_ipv4(self.id))]),
             _ => instance.on_vlan(&format!("{}/16", self.vlan_ip())),
         }
     }

@@ -3,6 +3,7 @@
 mod checks;
 mod fleet;
 mod machine;
+mod pod_network;
 mod replicas;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -21,7 +22,9 @@ use checks::{Totals, Watch};
 use clap::Parser;
 use fastrand::Rng;
 use fleet::Fleet;
+use machine::Kind;
 use nix::sys::signal::Signal;
+use pod_network::PodNetwork;
 use replicas::Replicas;
 use support::{Cluster, Launch, Linode, repository_path, seconds};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
@@ -50,6 +53,9 @@ struct Arguments {
     /// Churn for 30 seconds rather than 4 minutes
     #[arg(long)]
     short: bool,
+    /// Put every Node in one VPC, with pod CIDRs and routes. Fails too if two share a block, or a range or NAT is lost
+    #[arg(long)]
+    pod_network: bool,
     /// Run this controller rather than the debug build
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -64,9 +70,15 @@ async fn main() -> Result<()> {
 
     let mut random = Rng::with_seed(seed);
     let (cluster, linode) = (Cluster::start().await?, Linode::start().await);
-    let fleet = Fleet::new(cluster.client().await?, &linode, random.fork());
+    let mut fleet = Fleet::new(cluster.client().await?, &linode, random.fork());
     let (watch, violation) = Watch::start(cluster.client().await?, fleet.truth());
-    let topics = topic::all(&cluster, &Stage { linode: &linode, truth: fleet.truth(), random: random.fork() })?;
+    let stage = Stage { linode: &linode, truth: fleet.truth(), random: random.fork() };
+    let mut topics = topic::all(&cluster, &stage)?;
+    // Routes need a VPC flag, under which no instance outside that VPC matches a Node by name.
+    if arguments.pod_network {
+        fleet.kinds = &[Kind::Vpc, Kind::VpcBehindNat];
+        topics.push(Box::new(PodNetwork::new(cluster.client().await?, &stage)));
+    }
     let mut launch = Launch::new(&cluster, &linode);
     if let Some(binary) = arguments.binary {
         launch = launch.binary(binary);

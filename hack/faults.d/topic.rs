@@ -12,7 +12,6 @@ use crate::{
 /// What a topic is built from.
 pub struct Stage<'a> {
     pub linode: &'a Linode,
-    #[allow(dead_code, reason = "for a topic whose checks depend on the machines")]
     pub truth: Truth,
     pub random: fastrand::Rng,
 }

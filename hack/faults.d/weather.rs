@@ -36,6 +36,7 @@ impl<'a> Weather<'a> {
             21..23 => Some(("hung", Fault::hang())),
             23..26 => Some(("cut off", Fault::CutOff)),
             26..28 => Some(("404 from a proxy", Fault::html(404))),
+            28..31 => Some(("lost on the way back", Fault::ReplyLost)),
             _ => None,
         });
     }

@@ -7,7 +7,9 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::Condition;
-use crate::model::{Address, AddressType, Field, Node, Provider, Ready, Taint};
+use crate::model::{
+    Address, AddressType, Field, Node, Provider, Ready, Taint, address::parse_host, node::NetworkCondition,
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Wire")]
@@ -70,6 +72,8 @@ struct Metadata {
 struct Spec {
     #[serde(rename = "providerID")]
     provider_id: String,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
     taints: Vec<Taint>,
 }
 
@@ -101,6 +105,8 @@ impl From<Wire> for NodeObject {
                 Some("Unknown") => Ready::Unknown,
                 _ => Ready::False,
             },
+            network: network_condition(&status.conditions),
+            pod_cidrs: spec.pod_cidrs.iter().filter_map(|cidr| parse_host(cidr)).collect(),
             taints: spec.taints,
             labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
             ..Node::default()
@@ -116,6 +122,16 @@ impl From<Wire> for NodeObject {
             metadata: Box::new(ObjectMeta { resource_version: metadata.resource_version, ..ObjectMeta::default() }),
             node,
         }
+    }
+}
+
+fn network_condition(conditions: &[Condition]) -> NetworkCondition {
+    match conditions.iter().find(|condition| condition.r#type == "NetworkUnavailable") {
+        Some(condition) if condition.status == "False" => NetworkCondition::Available,
+        Some(condition) if condition.status == "True" => {
+            NetworkCondition::Unavailable(condition.message.as_str().into())
+        }
+        _ => NetworkCondition::Absent,
     }
 }
 

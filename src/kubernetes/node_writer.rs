@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::LocalBoxFuture;
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node as NodeResource;
 use kube::{
     Api, Client,
@@ -9,7 +11,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Error, Key, call_within, patch_version};
+use super::{Error, Key, call_within, patch_version, pod_network::put_pod_cidrs};
 use crate::{
     decision::Change,
     model::{InstanceId, Node, Provider},
@@ -42,6 +44,9 @@ enum Requests {
     },
 }
 
+/// Awaited just before the patch of the spec.
+pub type PodCidrs<'a> = LocalBoxFuture<'a, Option<Vec<IpNet>>>;
+
 pub struct Written {
     /// The versions that are now known to be outdated. The watch may still deliver them.
     pub superseded: Vec<Box<str>>,
@@ -57,18 +62,33 @@ impl Write {
         Self { name: node.name.clone(), version: version.into(), requests }
     }
 
-    pub async fn send(self, client: Client) -> Written {
+    pub async fn send(self, client: Client, pod_cidrs: Option<PodCidrs<'_>>) -> Written {
         let mut superseded = Vec::new();
-        let result = self.run(&client, &mut superseded).await;
+        let result = self.run(&client, pod_cidrs, &mut superseded).await;
         Written { superseded, result }
     }
 
-    async fn run(self, client: &Client, superseded: &mut Vec<Box<str>>) -> Result<(), Error> {
+    async fn run(
+        self,
+        client: &Client,
+        mut pod_cidrs: Option<PodCidrs<'_>>,
+        superseded: &mut Vec<Box<str>>,
+    ) -> Result<(), Error> {
         let Self { name, mut version, requests } = self;
         match requests {
-            Requests::Patch { status, object } => {
+            Requests::Patch { mut status, mut object } => {
+                // The labels must land before a block is sent: they tell the next leader that one may be on its way.
+                if pod_cidrs.is_some() && status.is_none() {
+                    let metadata = object.as_mut().and_then(|patch| patch.as_object_mut()?.remove("metadata"));
+                    status = metadata.map(|metadata| json!({ "metadata": metadata }));
+                }
                 for (subresource, patch) in [(Some("status"), status), (None, object)] {
-                    let Some(patch) = patch else { continue };
+                    let Some(mut patch) = patch else { continue };
+                    if let Some(offer) = pod_cidrs.take_if(|_| subresource.is_none())
+                        && let Some(blocks) = offer.await
+                    {
+                        put_pod_cidrs(&mut patch, &blocks);
+                    }
                     superseded.push(version.clone());
                     version = patch_version::<NodeResource>(client, &Key::new("", &name), subresource, &version, patch)
                         .await?;

@@ -97,6 +97,11 @@ impl Client {
         self.budget.try_acquire(bucket, lane).map(Turn::begun)
     }
 
+    /// Waits until a call's first request can go at once.
+    pub async fn turn(&self, bucket: Bucket, lane: Lane) -> Turn {
+        Turn::begun(self.budget.acquire(bucket, lane, lane).await)
+    }
+
     /// Whether the rate limit itself, and not a lack of connections, holds a lane back.
     pub fn is_rate_limited(&self, lane: Lane) -> bool {
         self.budget.is_spent(lane)

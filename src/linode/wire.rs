@@ -7,6 +7,7 @@ mod account;
 mod instance;
 mod interfaces;
 mod networks;
+pub mod ranges;
 #[cfg(test)]
 mod tests;
 

@@ -19,6 +19,8 @@ pub(super) enum Repeat {
     Safe,
     /// It is sent again only when Linode is known to have turned it away.
     Never,
+    /// Not even then: the body was built from a read, and is out of date after any wait.
+    Rebuild,
 }
 
 pub(super) struct Write {
@@ -51,7 +53,12 @@ impl Client {
             result.inspect_err(|error| in_doubt.set(in_doubt.get() || !error.is_refusal()))
         };
         let may_retry = |error: &Error| {
-            (repeat == Repeat::Safe || !in_doubt.get()) && (error.is_transient() || self.token_generation() != token)
+            let may_repeat = match repeat {
+                Repeat::Safe => true,
+                Repeat::Never => !in_doubt.get(),
+                Repeat::Rebuild => false,
+            };
+            may_repeat && (error.is_transient() || self.token_generation() != token)
         };
         match attempt.retry(RETRIES).when(may_retry).await {
             Ok(reply) => Written::Done(reply),

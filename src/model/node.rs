@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
 use super::{Address, AddressType, InstanceId, Labels, address::first_of};
@@ -45,6 +46,16 @@ pub enum Ready {
     False,
     /// Kubelet has stopped reporting.
     Unknown,
+}
+
+/// Condition `NetworkUnavailable`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum NetworkCondition {
+    #[default]
+    Absent,
+    Available,
+    /// With its message.
+    Unavailable(Box<str>),
 }
 
 /// Kept whole, because a patch replaces the list and must give others' taints back unchanged.
@@ -117,6 +128,8 @@ pub struct Node {
     pub deleting: bool,
     pub provider: Provider,
     pub ready: Ready,
+    pub network: NetworkCondition,
+    pub pod_cidrs: Box<[IpNet]>,
     pub taints: Vec<Taint>,
     pub addresses: Vec<Address>,
     pub hostname: Option<Box<str>>,
@@ -139,6 +152,10 @@ impl Node {
     /// A new Node waits for us. Every other Node counts as initialized.
     pub fn is_new(&self) -> bool {
         self.has_taint(UNINITIALIZED_TAINT)
+    }
+
+    pub fn ipv4_pod_cidr(&self) -> Option<Ipv4Net> {
+        self.pod_cidrs.iter().find_map(|cidr| if let IpNet::V4(cidr) = cidr { Some(cidr.trunc()) } else { None })
     }
 
     pub fn first(&self, kind: AddressType) -> Option<IpAddr> {

@@ -5,7 +5,8 @@ use std::{net::SocketAddr, path::PathBuf};
 use clap::{Args, FromArgMatches};
 
 use super::{
-    Controllers, Environment, Mistakes, Rules, Settings, controllers::ControllerFlags, inert::InertFlags, values,
+    Controllers, Environment, Mistakes, Rules, Settings, controllers::ControllerFlags, inert::InertFlags,
+    pod_network::PodNetworkFlags, values,
 };
 use crate::{
     decision::{Policy, policy::Selector},
@@ -30,6 +31,8 @@ pub struct Flags {
     controllers: ControllerFlags,
     #[command(flatten)]
     policy: PolicyFlags,
+    #[command(flatten)]
+    pod_network: PodNetworkFlags,
     #[command(flatten)]
     process: ProcessFlags,
     #[command(flatten)]
@@ -186,6 +189,7 @@ impl Flags {
         let controllers = self.controllers.parse(given(&process.secure_port).is_some(), &mut notes, m);
         let access = self.access(m);
         let policy = self.policy.parse(environment, m);
+        let pod_network = self.pod_network.parse(controllers, &policy, m);
         let lease = self.election.parse(controllers, m);
         let probe_address = process.probe_address(m);
         let deletion_grace = m.check("--node-deletion-grace", values::duration(&process.node_deletion_grace));
@@ -199,7 +203,13 @@ impl Flags {
         m.check("--cloud-provider", values::lookup("provider", &[("linode", ())], &process.cloud_provider));
         Some(Settings {
             access: access?,
-            rules: Rules { controllers, policy, deletion_grace: deletion_grace?, refresh_interval: refresh? },
+            rules: Rules {
+                controllers,
+                policy,
+                pod_network,
+                deletion_grace: deletion_grace?,
+                refresh_interval: refresh?,
+            },
             lease,
             logging: logging?,
             http_address: http_address?,

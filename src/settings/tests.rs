@@ -1,7 +1,7 @@
 use super::{Environment, Flags, Settings};
 
 /// Routes and allocation need these, whether or not a case turns them on.
-const NETWORK: &str = "--vpc-names=cluster";
+const NETWORK: &str = "--vpc-names=cluster --cluster-cidr=10.192.0.0/10";
 
 fn resolve(arguments: &str, variables: &[(&str, &str)]) -> Result<Settings, String> {
     let arguments: Vec<_> = arguments.split_whitespace().collect();

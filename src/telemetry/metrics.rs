@@ -13,13 +13,13 @@ use prometheus_client::{
 };
 use strum::IntoStaticStr;
 
-use super::Impairment;
+use super::{Impairment, PodNetworkMetrics};
 use crate::{
     decision::{lifecycle::Blocker, problem::Reason},
     linode::{Bucket, Observer, RequestOutcome, TokenState},
 };
 
-type Labels<const N: usize> = [(&'static str, &'static str); N];
+pub(super) type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -54,19 +54,21 @@ pub struct Metrics {
     service_address_writes: Family<Labels<1>, Counter>,
     handovers: Family<Labels<1>, Counter>,
     pub event_feed_up: Gauge,
+    pub pod_network: PodNetworkMetrics,
+}
+
+pub(super) fn add<M: prometheus_client::registry::Metric + Clone + Default>(
+    to: &mut Registry,
+    name: &str,
+    help: &str,
+) -> M {
+    let metric = M::default();
+    to.register(name, help, metric.clone());
+    metric
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone + Default>(
-            to: &mut Registry,
-            name: &str,
-            help: &str,
-        ) -> M {
-            let metric = M::default();
-            to.register(name, help, metric.clone());
-            metric
-        }
         let mut registry = Registry::with_prefix("linode_node_ccm");
         let initialization = Histogram::new(exponential_buckets(0.05, 2.0, 14));
         registry.register(
@@ -92,6 +94,7 @@ impl Default for Metrics {
             serving_csrs_pending: add(&mut registry, "serving_csrs_pending", "Undecided kubelet serving CSRs"),
             service_address_writes: add(&mut registry, "service_address_writes", "Address lists sent for Services"),
             handovers: add(&mut registry, "handovers", "Terms given up because the leader was cut off"),
+            pod_network: PodNetworkMetrics::register(&mut registry),
             initialization,
             registry,
         };

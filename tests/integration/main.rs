@@ -26,6 +26,7 @@ mod node_metrics;
 mod operations;
 mod order;
 mod plan;
+mod pod_network;
 mod proxies;
 mod scenario;
 mod service_addresses;

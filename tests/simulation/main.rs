@@ -17,6 +17,7 @@ mod api_server;
 mod certificates;
 mod leader;
 mod nodes;
+mod pod_network;
 mod run;
 mod seeds;
 mod service_addresses;
@@ -48,6 +49,11 @@ fn service_addresses_follow_nodes_and_endpoints() {
     seeds::check(15, |world| {
         vec![Box::new(nodes::Nodes::new(world)), Box::new(service_addresses::ServiceAddresses::new(world))]
     });
+}
+
+#[test]
+fn pod_cidrs_are_never_shared_and_end_up_routed() {
+    seeds::check(30, |world| vec![Box::new(pod_network::PodNetwork::new(world))]);
 }
 
 #[test]

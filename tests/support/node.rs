@@ -54,6 +54,12 @@ impl NodeFixture {
         self
     }
 
+    pub fn pod_cidr(mut self, cidr: &str) -> Self {
+        self.spec().pod_cidr = Some(cidr.into());
+        self.spec().pod_cidrs = Some(vec![cidr.into()]);
+        self
+    }
+
     /// The status of the Ready condition: `True`, `False` or `Unknown`.
     pub fn ready(mut self, status: &str) -> Self {
         let condition = NodeCondition { type_: "Ready".into(), status: status.into(), ..Default::default() };

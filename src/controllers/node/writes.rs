@@ -18,7 +18,7 @@ use crate::{
     backoff,
     controllers::Shared,
     decision::Change,
-    kubernetes::{Action, Write, Written},
+    kubernetes::{Action, PodCidrs, Write, Written},
     linode::Lane,
     model::Node,
 };
@@ -71,10 +71,19 @@ impl<'a> Writes<'a> {
 
     pub fn start(&mut self, name: &Arc<str>, action: Action, tracker: &mut Tracker<'_>) {
         let Some(entry) = tracker.cluster.get(name) else { return };
-        let send = Write::new(&entry.node, &entry.version, &action).send(self.shared.kube.clone());
+        let pod_cidrs = self.pod_cidrs(&entry.node, &action);
+        let send = Write::new(&entry.node, &entry.version, &action).send(self.shared.kube.clone(), pod_cidrs);
         let (node, appeared) = (entry.node.clone(), self.shared.inventory.instant_of(entry.appeared));
         tracker.hold(name, Phase::Writing(change_of(&action).into()), None);
         self.running.push(Box::pin(async move { Done { node, appeared, action, written: send.await } }));
+    }
+
+    /// They go in the write that removes the taint, which saves one.
+    fn pod_cidrs(&self, node: &Rc<Node>, action: &Action) -> Option<PodCidrs<'a>> {
+        let (shared, node) = (self.shared, node.clone());
+        let is_due = matches!(action, Action::Change(change) if change.initialize) && node.pod_cidrs.is_empty();
+        let allocator = shared.allocator.as_ref().filter(|_| is_due)?;
+        Some(Box::pin(async move { allocator.offer(shared, &node).await }))
     }
 
     pub fn is_busy(&self) -> bool {

@@ -63,10 +63,12 @@ impl ApiServer {
     pub(super) async fn serve(self, request: Request<kube::client::Body>) -> io::Result<Response<Body>> {
         let (head, body) = request.into_parts();
         let body = body.collect_bytes().await.map_err(io::Error::other)?;
-        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let mut body: Value = serde_json::from_slice(&body).unwrap_or_default();
         let (method, path, target) = (&head.method, head.uri.path(), Target::parse(&head.uri));
-        let is_merge_patch = || head.headers[CONTENT_TYPE] == "application/merge-patch+json";
-        assert!(method != Method::PATCH || is_merge_patch(), "only JSON merge patches are simulated");
+        let has_type = |name: &str| head.headers.get(CONTENT_TYPE).is_some_and(|found| found == name);
+        let is_strategic = has_type("application/strategic-merge-patch+json");
+        let is_known = is_strategic || has_type("application/merge-patch+json");
+        assert!(method != Method::PATCH || is_known, "only merge patches are simulated");
 
         sleep(self.weather.latency(Trouble::SlowKube, seconds(3))).await;
         if self.weather.has(Trouble::KubeDown) {
@@ -75,6 +77,9 @@ impl ApiServer {
         let result = if self.weather.strikes(Trouble::KubeErrors, 30) {
             Err(Refusal { code: 500, reason: "InternalError" })
         } else if !target.query.contains_key("watch") {
+            if is_strategic {
+                self.keep_other_conditions(&target, &mut body);
+            }
             self.answer(method, &target, &body)
         } else if self.weather.strikes(Trouble::BrokenWatches, 25) {
             Err(Refusal::EXPIRED)
@@ -97,6 +102,17 @@ impl ApiServer {
         }
         let text = result.map_or_else(|refusal| refusal.json().to_string(), |object| object.to_string());
         Response::builder().status(status).body(text.into()).map_err(io::Error::other)
+    }
+
+    /// Of a strategic merge patch, only its merging of conditions by type is simulated.
+    fn keep_other_conditions(&self, target: &Target, patch: &mut Value) {
+        let Ok(object) = self.store().get(&target.key()) else { return };
+        let conditions = patch["status"]["conditions"].as_array_mut().expect("it patches conditions");
+        for old in object["status"]["conditions"].as_array().into_iter().flatten() {
+            if conditions.iter().all(|new| new["type"] != old["type"]) {
+                conditions.push(old.clone());
+            }
+        }
     }
 
     fn answer(&self, method: &Method, target: &Target, body: &Value) -> Result<Object, Refusal> {

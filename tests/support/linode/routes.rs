@@ -5,6 +5,7 @@
 mod account;
 mod instances;
 mod networks;
+mod ranges;
 
 use http::Method;
 use serde_json::Value;
@@ -19,6 +20,7 @@ const TOPICS: &[&[Route]] = &[
     account::ROUTES,
     instances::ROUTES,
     networks::ROUTES,
+    ranges::ROUTES,
 ];
 
 /// `None` is Linode's own 404.

@@ -1,0 +1,160 @@
+//! Gives pod CIDRs to the Nodes that were initialized without them, and says why a Node waits.
+
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+
+use super::{
+    FIRST_REST, LONGEST_REST,
+    allocator::{Allocator, Failure},
+    rest,
+};
+use crate::{
+    controllers::{KnownNode, Queue, Shared},
+    decision::pod_network::NoBlock,
+    inventory::News,
+    kubernetes::{Notice, Problems, pod_network::set_pod_cidrs},
+    model::{Node, Provider},
+    telemetry::Counted,
+};
+
+struct Waiting {
+    uid: Box<str>,
+    why: NoBlock,
+    tries: u32,
+    _counted: Counted,
+}
+
+struct Controller<'a> {
+    shared: &'a Shared,
+    queue: Queue<Arc<str>>,
+    waiting: BTreeMap<Arc<str>, Waiting>,
+    problems: Problems<Arc<str>>,
+}
+
+pub async fn run(shared: &Shared, allocator: &Allocator) {
+    let mut changes = shared.nodes.subscribe();
+    let mut news = shared.inventory.subscribe();
+    let mut controller = Controller {
+        shared,
+        queue: Queue::new(FIRST_REST, LONGEST_REST),
+        waiting: BTreeMap::new(),
+        problems: Problems::new(shared.recorder.clone()),
+    };
+    let mut running = FuturesUnordered::new();
+    let mut is_open = false;
+    loop {
+        tokio::select! {
+            biased;
+            Some(name) = changes.recv() => {
+                allocator.catch_up(shared);
+                controller.observe(name);
+            }
+            () = shared.nodes.listed(), if !is_open => {
+                allocator.open(shared);
+                is_open = true;
+            }
+            Some((name, result)) = running.next() => controller.finish(name, result),
+            Some(item) = news.recv() => controller.hear(&item),
+            name = controller.queue.next(), if running.len() < shared.settings.concurrent_writes => {
+                running.push(async move {
+                    let result = serve(shared, allocator, &name).await;
+                    (name, result)
+                });
+            }
+        }
+    }
+}
+
+fn is_accepted(known: &KnownNode) -> bool {
+    let is_matched = matches!(known.node.provider, Provider::Linode(_)) && !known.node.deleting;
+    is_matched && known.settled().is_some_and(|settled| settled.choice.refusal.is_none())
+}
+
+async fn serve(shared: &Shared, allocator: &Allocator, name: &str) -> Result<(), (Rc<Node>, Failure)> {
+    let known = shared.nodes.all().get(name).cloned();
+    let Some(known) = known.filter(|known| known.node.pod_cidrs.is_empty()) else { return Ok(()) };
+    let node = &known.node;
+    if node.is_new() || !known.is_current || !is_accepted(&known) {
+        // A failure is reported if it still stands when the Node needs its blocks.
+        return allocator.prepare(shared, name).await.or(Ok(()));
+    }
+    let blocks = allocator.blocks(shared, node).await.map_err(|failure| (node.clone(), failure))?;
+    let version = match shared.nodes.all().get(name) {
+        Some(now) if Rc::ptr_eq(&now.node, node) && is_accepted(now) => now.version.clone(),
+        // That change has queued the Node again.
+        _ => return Ok(()),
+    };
+    set_pod_cidrs(&shared.kube, name, &version, &blocks)
+        .await
+        .map_err(|error| (node.clone(), Failure::Kubernetes(error)))
+}
+
+impl Controller<'_> {
+    fn observe(&mut self, name: Arc<str>) {
+        let known = self.shared.nodes.all().get(&name).cloned();
+        let Some(known) = known else {
+            self.stop_waiting(&name);
+            return self.wake(|why| matches!(why, NoBlock::Exhausted { .. }));
+        };
+        let needs_blocks = known.node.pod_cidrs.is_empty();
+        let still_waits = |waiting: &Waiting| waiting.uid == known.node.uid && needs_blocks && is_accepted(&known);
+        if !self.waiting.get(&name).is_some_and(still_waits) {
+            self.stop_waiting(&name);
+        }
+        if needs_blocks {
+            self.queue.add_now(name);
+        }
+    }
+
+    fn hear(&mut self, news: &News) {
+        let News::Event(event) = news else { return };
+        let may_free_block = event.concerns_addresses() || event.action == "nodebalancer_delete";
+        self.wake(|why| match why {
+            NoBlock::Exhausted { .. } => may_free_block,
+            NoBlock::NoIpv6Range(id) => event.instances().any(|other| other == *id),
+            NoBlock::LinodeUnavailable(_) => false,
+        });
+    }
+
+    fn wake(&mut self, may_be_over: impl Fn(&NoBlock) -> bool) {
+        for (name, waiting) in self.waiting.iter_mut().filter(|(_, waiting)| may_be_over(&waiting.why)) {
+            waiting.tries = 0;
+            self.queue.add(name.clone());
+        }
+    }
+
+    fn stop_waiting(&mut self, name: &Arc<str>) {
+        self.waiting.remove(name);
+        self.problems.clear(name);
+    }
+
+    fn finish(&mut self, name: Arc<str>, result: Result<(), (Rc<Node>, Failure)>) {
+        match result {
+            Ok(()) | Err((_, Failure::NotWanted)) => self.queue.done(name),
+            Err((_, Failure::Kubernetes(error))) => {
+                if self.queue.failed(name.clone()).is_power_of_two() && !error.is_outdated() {
+                    tracing::warn!(node = %name, %error, "cannot give the Node its pod CIDRs; retrying");
+                }
+            }
+            Err((node, Failure::NoBlock(why))) => {
+                self.queue.done(name.clone());
+                let is_unchanged = |now: &KnownNode| now.node.uid == node.uid && now.node.pod_cidrs.is_empty();
+                if self.shared.nodes.all().get(&name).is_some_and(is_unchanged) {
+                    self.wait(&node, why);
+                }
+            }
+        }
+    }
+
+    fn wait(&mut self, node: &Node, why: NoBlock) {
+        let name = &node.name;
+        let tries = self.waiting.get(name).map_or(0, |waiting| waiting.tries);
+        // Only this retry costs a read for each Node. The others share one survey.
+        let stuck = if matches!(why, NoBlock::NoIpv6Range(_)) { self.waiting.len() } else { 0 };
+        self.queue.add_after(name.clone(), rest(tries, stuck));
+        self.problems.set(name.clone(), [Notice::warning(node, why.reason(), &why.message())]);
+        let counted = self.shared.metrics.pod_network.count_waiting(&why);
+        self.waiting.insert(name.clone(), Waiting { uid: node.uid.clone(), why, tries: tries + 1, _counted: counted });
+    }
+}

@@ -1,0 +1,269 @@
+//! Brings one instance's ranges in line: read, plan, write, and check what the write did.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use ipnet::Ipv4Net;
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    time::{Instant, timeout},
+};
+
+use super::surveyor::{Stamp, Surveyor};
+use crate::{
+    controllers::Shared,
+    decision::{
+        Policy,
+        pod_network::{
+            Damage, NoRoute,
+            routes::{Demand, Edit, Plan, Route, Router},
+        },
+    },
+    linode::{Bucket, Client, Error, Lane, Turn, Written},
+    model::{
+        InstanceId,
+        vpc::{Holder, VpcInterface},
+    },
+    telemetry::PodNetworkMetrics,
+};
+
+const LANE: Lane = Lane::FollowUp;
+/// A list that has waited longer for its turn is read again, since a PUT undoes whatever was added meanwhile.
+const MAX_LIST_AGE: Duration = Duration::from_secs(2);
+/// How long other writes wait for the first of their kind.
+const MAX_TRIAL: Duration = Duration::from_secs(5);
+const MAX_READS: usize = 6;
+
+pub struct Outcome {
+    /// One for each pod CIDR of the demand. [`Route::ToAdd`] means that no write was tried for it.
+    pub routes: Vec<Route>,
+    pub writes: Writes,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Writes {
+    /// Nothing is left to write.
+    Finished,
+    Postponed,
+    Failed {
+        why: NoRoute,
+        /// Trying again will not help until somebody changes something.
+        is_lasting: bool,
+    },
+}
+
+impl Writes {
+    fn failed(answer: &impl ToString, is_lasting: bool) -> Self {
+        Self::Failed { why: NoRoute::WriteFailed(answer.to_string().into()), is_lasting }
+    }
+}
+
+/// Interfaces that Linode may treat differently: by generation, and by whether there is a NAT to lose.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    in_profile: bool,
+    has_nat: bool,
+}
+
+impl Kind {
+    fn of(interface: &VpcInterface) -> Self {
+        let has_nat = interface.addresses.iter().any(|address| address.nat.is_some());
+        Self { in_profile: interface.id.config.is_some(), has_nat }
+    }
+}
+
+/// The caller never works on one instance twice at once.
+pub struct RangeWriter<'a> {
+    client: &'a Client,
+    surveyor: &'a Surveyor,
+    policy: &'a Policy,
+    cluster: Ipv4Net,
+    metrics: &'a PodNetworkMetrics,
+    /// Kinds for which a write has been seen to keep the address and NAT.
+    proven: RefCell<BTreeSet<Kind>>,
+    trial: Mutex<()>,
+    /// Interfaces as they were before a write whose reply was lost.
+    in_doubt: RefCell<BTreeMap<InstanceId, VpcInterface>>,
+    damage: RefCell<Vec<Damage>>,
+}
+
+impl<'a> RangeWriter<'a> {
+    pub fn new(shared: &'a Shared, cluster: Ipv4Net) -> Self {
+        Self {
+            client: shared.inventory.client(),
+            surveyor: &shared.surveyor,
+            policy: &shared.settings.rules.policy,
+            cluster,
+            metrics: &shared.metrics.pod_network,
+            proven: RefCell::default(),
+            trial: Mutex::new(()),
+            in_doubt: RefCell::default(),
+            damage: RefCell::default(),
+        }
+    }
+
+    /// From what is known now, which may be old.
+    pub fn plan(&self, id: InstanceId, demand: &Demand) -> Plan {
+        Router { cluster: self.cluster, policy: self.policy, survey: &self.surveyor.survey() }.plan(id, demand)
+    }
+
+    pub fn damage_to(&self, id: InstanceId) -> Option<Damage> {
+        self.damage.borrow().iter().find(|damage| damage.instance == id).cloned()
+    }
+
+    /// An error is that of a read.
+    pub async fn sync(&self, id: InstanceId, demand: &Demand) -> Result<Outcome, Error> {
+        let began = self.surveyor.now();
+        self.surveyor.have_one(LANE).await?;
+        self.read(id).await?;
+        if self.recheck(id, demand, began).await? {
+            self.read(id).await?;
+        }
+        let mut trial = None;
+        for round in 0..MAX_READS {
+            if round > 0 {
+                self.read(id).await?;
+            }
+            let read_at = Instant::now();
+            let Some(edit) = self.plan(id, demand).edits.into_iter().next() else { break };
+            if round == 0 {
+                trial = self.wait_for_trial(Kind::of(&edit.interface)).await;
+            }
+            let turn = self.client.turn(Bucket::Single, LANE).await;
+            let stopped_by = self.damage.borrow().first().map(|damage| damage.instance);
+            if let Some(instance) = stopped_by {
+                let stopped = Writes::Failed { why: NoRoute::WritesStopped(instance), is_lasting: true };
+                return Ok(self.outcome(id, demand, stopped));
+            }
+            if read_at.elapsed() > MAX_LIST_AGE {
+                continue;
+            }
+            let writes = self.write(&turn, id, &edit).await?;
+            if writes != Writes::Finished {
+                return Ok(self.outcome(id, demand, writes));
+            }
+            if self.plan(id, demand).edits.is_empty() {
+                break;
+            }
+        }
+        drop(trial);
+        Ok(self.outcome(id, demand, Writes::Postponed))
+    }
+
+    /// `otherwise` counts only if something is left to write.
+    fn outcome(&self, id: InstanceId, demand: &Demand, otherwise: Writes) -> Outcome {
+        let Plan { edits, mut routes } = self.plan(id, demand);
+        let writes = if edits.is_empty() { Writes::Finished } else { otherwise };
+        if let Writes::Failed { why, .. } = &writes {
+            for route in routes.iter_mut().filter(|route| **route == Route::ToAdd) {
+                *route = Route::Missing(why.clone());
+            }
+        }
+        Outcome { routes, writes }
+    }
+
+    async fn read(&self, id: InstanceId) -> Result<(), Error> {
+        let result = self.client.vpc_interfaces(&Turn::waiting(LANE), id).await;
+        if result == Err(Error::NotFound) {
+            self.surveyor.record(id, Vec::new());
+            self.in_doubt.borrow_mut().remove(&id);
+        }
+        let interfaces = result?;
+        let before = self.in_doubt.borrow_mut().remove(&id);
+        if let Some(before) = before
+            && let Some(after) = interfaces.iter().find(|interface| interface.id == before.id)
+            && after.ranges != before.ranges
+        {
+            self.compare(id, &before, after);
+        }
+        self.surveyor.record(id, interfaces);
+        Ok(())
+    }
+
+    /// The survey may be minutes old, so what it holds against a route is read again. False if there is nothing.
+    async fn recheck(&self, id: InstanceId, demand: &Demand, began: Stamp) -> Result<bool, Error> {
+        let mut holders = BTreeSet::new();
+        let mut needs_survey = {
+            let survey = self.surveyor.survey();
+            survey.interfaces(id).iter().any(|interface| survey.subnet(interface.subnet).is_none())
+        };
+        for route in self.plan(id, demand).routes {
+            match route {
+                Route::Missing(NoRoute::InUse { holder: Holder::Instance(other), .. }) if other != id => {
+                    holders.insert(other);
+                }
+                Route::Missing(NoRoute::InUse { holder: Holder::NodeBalancer(_) | Holder::OtherService, .. }) => {
+                    needs_survey = true;
+                }
+                _ => {}
+            }
+        }
+        if needs_survey {
+            self.surveyor.refresh(began, LANE).await?;
+        }
+        for holder in &holders {
+            match self.client.vpc_interfaces(&Turn::waiting(LANE), *holder).await {
+                Err(Error::NotFound) => self.surveyor.record(*holder, Vec::new()),
+                result => self.surveyor.record(*holder, result?),
+            }
+        }
+        Ok(needs_survey || !holders.is_empty())
+    }
+
+    /// The first write of each kind goes alone. If Linode mishandles it, one Node suffers and not a whole wave.
+    async fn wait_for_trial(&self, kind: Kind) -> Option<MutexGuard<'_, ()>> {
+        let is_proven = || self.proven.borrow().contains(&kind);
+        if is_proven() {
+            return None;
+        }
+        timeout(MAX_TRIAL, self.trial.lock()).await.ok().filter(|_| !is_proven())
+    }
+
+    async fn write(&self, turn: &Turn, id: InstanceId, edit: &Edit) -> Result<Writes, Error> {
+        let written = self.client.set_ranges(turn, id, &edit.interface, &edit.ranges).await;
+        self.metrics.route_write(&written);
+        let failure = match written {
+            Written::Done(after) => {
+                self.compare(id, &edit.interface, &after);
+                let mut interfaces = self.surveyor.survey().interfaces(id).to_vec();
+                interfaces.retain(|interface| interface.id != after.id);
+                interfaces.push(after);
+                self.surveyor.record(id, interfaces);
+                Writes::failed(&"Linode accepted the ranges, but its reply lists others", true)
+            }
+            Written::Unknown(error) => {
+                self.in_doubt.borrow_mut().insert(id, edit.interface.clone());
+                self.read(id).await?;
+                Writes::failed(&error, false)
+            }
+            Written::Refused(error @ Error::Refused { status: 400, .. }) if !error.is_transient() => {
+                // Linode does not say who has the range. Without a survey, its own words still explain the failure.
+                self.surveyor.refresh(self.surveyor.now(), LANE).await.ok();
+                self.read(id).await?;
+                return Ok(Writes::failed(&error, true));
+            }
+            Written::Refused(error) => {
+                return Ok(Writes::failed(&error, matches!(error, Error::MissingScope(_) | Error::Forbidden(_))));
+            }
+        };
+        if !self.surveyor.survey().interfaces(id).iter().any(|interface| edit.is_done_in(interface)) {
+            return Ok(failure);
+        }
+        tracing::info!("Linode {id}: {edit}");
+        Ok(Writes::Finished)
+    }
+
+    fn compare(&self, instance: InstanceId, before: &VpcInterface, after: &VpcInterface) {
+        match Damage::between(instance, before, after) {
+            Some(damage) => {
+                tracing::error!("{damage}");
+                self.metrics.route_writes_stopped.set(1);
+                self.damage.borrow_mut().push(damage);
+            }
+            None => drop(self.proven.borrow_mut().insert(Kind::of(before))),
+        }
+    }
+}

@@ -1,0 +1,382 @@
+//! Decides when an instance's ranges are looked at, and reports what came of it.
+
+mod member;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use ipnet::Ipv4Net;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+
+use self::member::Member;
+use super::{
+    FIRST_REST, LONGEST_REST,
+    conditions::Conditions,
+    ranges::{Outcome, RangeWriter, Writes},
+    rest,
+    surveyor::Stamp,
+};
+use crate::{
+    controllers::{Queue, Shared},
+    decision::pod_network::{
+        Damage, NoRoute,
+        routes::{Demand, Route},
+    },
+    inventory::News,
+    kubernetes::{Notice, Problems},
+    linode::{Error, Lane},
+    model::{InstanceId, Provider, vpc::Holder},
+};
+
+/// Leaves connections for the other work in [`Lane::FollowUp`].
+const PARALLEL_INSTANCES: usize = 48;
+/// When events name this many instances at once, a survey is cheaper than a read of each.
+const MANY_INSTANCES: usize = 32;
+/// For this many tries, a range that we are about to remove elsewhere is no cause for alarm.
+const HAND_OVER_TRIES: u32 = 3;
+
+/// The look that an instance is due.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Look {
+    /// In a survey that began after this moment. It is read only if that shows something new.
+    InSurvey(Stamp),
+    Read,
+}
+
+/// The instance of one of our Nodes, or of a deleted Node whose range may still be on it.
+#[derive(Default)]
+struct Machine {
+    nodes: Vec<Arc<str>>,
+    departed: Vec<Ipv4Net>,
+    due: Option<Look>,
+}
+
+type Synced = (InstanceId, Demand, Result<Outcome, Error>);
+
+struct Controller<'a> {
+    shared: &'a Shared,
+    cluster: Ipv4Net,
+    writer: &'a RangeWriter<'a>,
+    members: BTreeMap<Arc<str>, Member>,
+    machines: BTreeMap<InstanceId, Machine>,
+    /// Those whose last look left something undone, with the tries so far.
+    troubled: BTreeMap<InstanceId, u32>,
+    queue: Queue<InstanceId>,
+    running: FuturesUnordered<LocalBoxFuture<'a, Synced>>,
+    /// Empty, or the one wait for a survey.
+    surveying: FuturesUnordered<LocalBoxFuture<'a, ()>>,
+    failed_surveys: u32,
+    conditions: Conditions<'a>,
+    problems: Problems<Arc<str>>,
+}
+
+pub async fn run(shared: &Shared, cluster: Ipv4Net) {
+    let mut news = shared.inventory.subscribe();
+    shared.metrics.pod_network.route_writes_stopped.set(0);
+    shared.nodes.listed().await;
+    let mut changes = shared.nodes.subscribe();
+    let writer = RangeWriter::new(shared, cluster);
+    let mut controller = Controller::new(shared, cluster, &writer);
+    let period = shared.settings.rules.refresh_interval;
+    let mut refresh = interval_at(Instant::now() + period, period);
+    refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut heard = Vec::new();
+    loop {
+        tokio::select! {
+            biased;
+            Some(name) = changes.recv() => controller.observe(&name, Look::Read),
+            Some((id, demand, result)) = controller.running.next() => controller.finish(id, &demand, result),
+            Some(()) = controller.surveying.next() => controller.surveyed(),
+            1.. = news.recv_many(&mut heard, 4096) => controller.hear(&std::mem::take(&mut heard)),
+            id = controller.queue.next(), if controller.running.len() < PARALLEL_INSTANCES => controller.start(id),
+            () = controller.conditions.step() => {}
+            _ = refresh.tick() => controller.survey_all(),
+        }
+    }
+}
+
+impl<'a> Controller<'a> {
+    fn new(shared: &'a Shared, cluster: Ipv4Net, writer: &'a RangeWriter<'a>) -> Self {
+        let mut controller = Self {
+            shared,
+            cluster,
+            writer,
+            members: BTreeMap::new(),
+            machines: BTreeMap::new(),
+            troubled: BTreeMap::new(),
+            queue: Queue::new(FIRST_REST, LONGEST_REST),
+            running: FuturesUnordered::new(),
+            surveying: FuturesUnordered::new(),
+            failed_surveys: 0,
+            conditions: Conditions::new(shared),
+            problems: Problems::new(shared.recorder.clone()),
+        };
+        let names: Vec<_> = shared.nodes.all().keys().cloned().collect();
+        for name in names {
+            controller.observe(&name, Look::InSurvey(Stamp::default()));
+        }
+        // Even with no Node yet: the first to join should find the VPC's names known.
+        controller.await_survey(Stamp::default());
+        controller
+    }
+
+    fn observe(&mut self, name: &Arc<str>, look: Look) {
+        let node = self.shared.nodes.all().get(name).map(|known| known.node.clone());
+        let mut was_member = false;
+        if let Some(member) = self.members.get_mut(name) {
+            let same = node.as_ref().filter(|node| node.uid == member.node.uid);
+            if let Some(node) = same.filter(|node| node.pod_cidrs == member.node.pod_cidrs) {
+                member.node = node.clone();
+                return self.conditions.node_changed(name);
+            }
+            was_member = same.is_some();
+            self.remove(name);
+        }
+        let Some(node) = node.filter(|node| was_member || !node.is_new()) else { return };
+        let Provider::Linode(id) = node.provider else { return };
+        self.members.insert(name.clone(), Member::new(node, id, &self.shared.metrics.pod_network));
+        let nodes = &mut self.machines.entry(id).or_default().nodes;
+        nodes.reserve_exact(1);
+        nodes.push(name.clone());
+        self.look_at(id, look);
+    }
+
+    fn remove(&mut self, name: &Arc<str>) {
+        let Some(member) = self.members.remove(name) else { return };
+        self.conditions.want(name, None);
+        self.problems.clear(name);
+        let machine = self.machines.entry(member.instance).or_default();
+        machine.nodes.retain(|other| other != name);
+        machine.departed.extend(member.node.ipv4_pod_cidr().filter(|cidr| self.cluster.contains(cidr)));
+        self.look_at(member.instance, Look::Read);
+    }
+
+    fn hear(&mut self, news: &[News]) {
+        let mut changed = BTreeSet::new();
+        for item in news {
+            match item {
+                News::AllOutdated => return self.survey_all(),
+                News::Event(event) if event.action.starts_with("vpc_") || event.action.starts_with("subnet_") => {
+                    return self.survey_all();
+                }
+                News::Event(event) if event.concerns_addresses() => changed.extend(event.instances()),
+                _ => {}
+            }
+        }
+        if changed.is_empty() {
+            return;
+        }
+        let is_held_by_changed = |id: &InstanceId| self.obstacles(*id).any(|(holder, _)| changed.contains(&holder));
+        let unblocked: Vec<_> = self.troubled.keys().copied().filter(is_held_by_changed).collect();
+        for id in unblocked {
+            self.look_at(id, Look::Read);
+        }
+        changed.retain(|id| self.machines.contains_key(id));
+        let look = if changed.len() < MANY_INSTANCES { Look::Read } else { Look::InSurvey(self.shared.surveyor.now()) };
+        for id in changed {
+            self.look_at(id, look);
+        }
+    }
+
+    fn survey_all(&mut self) {
+        let look = Look::InSurvey(self.shared.surveyor.now());
+        for id in Vec::from_iter(self.machines.keys().copied()) {
+            self.look_at(id, look);
+        }
+    }
+
+    fn look_at(&mut self, id: InstanceId, look: Look) {
+        let Some(machine) = self.machines.get_mut(&id) else { return };
+        match look {
+            Look::InSurvey(moment) if machine.due != Some(Look::Read) => {
+                machine.due = Some(look);
+                self.await_survey(moment);
+            }
+            _ => {
+                machine.due = Some(Look::Read);
+                self.queue.add(id);
+            }
+        }
+    }
+
+    fn await_survey(&mut self, moment: Stamp) {
+        if !self.surveying.is_empty() {
+            return;
+        }
+        let surveyor = &self.shared.surveyor;
+        let pause = self.failed_surveys.checked_sub(1).map(|earlier| rest(earlier, 0)).unwrap_or_default();
+        let survey = async move {
+            sleep(pause).await;
+            // It succeeds without a new survey while they come too fast.
+            while surveyor.refresh(moment, Lane::FollowUp).await.is_ok() && !surveyor.is_newer_than(moment) {
+                sleep(FIRST_REST).await;
+            }
+        };
+        self.surveying.push(survey.boxed_local());
+    }
+
+    fn surveyed(&mut self) {
+        let surveyor = &self.shared.surveyor;
+        self.failed_surveys = if surveyor.has_failed() { self.failed_surveys + 1 } else { 0 };
+        let mut latest_unserved = None;
+        for (id, machine) in &mut self.machines {
+            let Some(Look::InSurvey(moment)) = machine.due else { continue };
+            if surveyor.is_newer_than(moment) {
+                self.queue.add(*id);
+            } else if machine.nodes.iter().any(|name| self.members[name].is_unexplained()) {
+                machine.due = Some(Look::Read);
+                self.queue.add(*id);
+            } else {
+                latest_unserved = latest_unserved.max(Some(moment));
+            }
+        }
+        if let Some(moment) = latest_unserved {
+            self.await_survey(moment);
+        }
+    }
+
+    fn members_of(&self, id: InstanceId) -> impl Iterator<Item = &Member> {
+        self.machines.get(&id).into_iter().flat_map(|machine| &machine.nodes).map(|name| &self.members[name])
+    }
+
+    fn demand(&self, id: InstanceId) -> Demand {
+        Demand {
+            has_node: self.members_of(id).next().is_some(),
+            pod_cidrs: self.members_of(id).filter_map(|member| member.node.ipv4_pod_cidr()).collect(),
+            departed: self.machines.get(&id).map(|machine| machine.departed.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// The other instances that keep this one's routes from being made, with what they hold.
+    fn obstacles(&self, id: InstanceId) -> impl Iterator<Item = (InstanceId, Ipv4Net)> {
+        self.members_of(id).filter_map(|member| held_elsewhere(member.route()?))
+    }
+
+    fn start(&mut self, id: InstanceId) {
+        let demand = self.demand(id);
+        let is_served = |look: &mut Look| match look {
+            Look::InSurvey(moment) => self.shared.surveyor.is_newer_than(*moment),
+            Look::Read => true,
+        };
+        let due = self.machines.get_mut(&id).and_then(|machine| machine.due.take_if(is_served));
+        let Some(look) = due else { return self.queue.done(id) };
+        if !demand.has_node && demand.departed.is_empty() {
+            return self.finish(id, &demand, Ok(Outcome { routes: Vec::new(), writes: Writes::Finished }));
+        }
+        if look != Look::Read {
+            let plan = self.writer.plan(id, &demand);
+            let is_known =
+                |route: &Route| *route == Route::Present || self.members_of(id).any(|it| it.route() == Some(route));
+            if plan.edits.is_empty() && plan.routes.iter().all(is_known) {
+                return self.finish(id, &demand, Ok(Outcome { routes: plan.routes, writes: Writes::Finished }));
+            }
+        }
+        let writer = self.writer;
+        self.running.push(Box::pin(async move {
+            let result = writer.sync(id, &demand).await;
+            (id, demand, result)
+        }));
+    }
+
+    fn finish(&mut self, id: InstanceId, demand: &Demand, result: Result<Outcome, Error>) {
+        self.queue.done(id);
+        let tries = self.troubled.remove(&id).unwrap_or_default();
+        let retry = match result {
+            // Nothing can be removed from it. The next survey confirms that it is gone.
+            Err(Error::NotFound) if !demand.has_node => None,
+            Err(error) => Some(self.read_failed(id, &error, tries)),
+            Ok(outcome) => self.report(id, demand, &outcome, tries),
+        };
+        let Some(machine) = self.machines.get_mut(&id) else { return };
+        if let Some(retry) = retry {
+            machine.due = Some(Look::Read);
+            self.troubled.insert(id, tries + 1);
+            let stuck = if retry == Retry::NeedsSomeone { self.troubled.len() } else { 0 };
+            self.queue.add_after(id, rest(tries, stuck));
+        } else if machine.nodes.is_empty() && machine.departed.is_empty() {
+            self.machines.remove(&id);
+        }
+    }
+
+    fn read_failed(&mut self, id: InstanceId, error: &Error, tries: u32) -> Retry {
+        if *error == Error::NotFound {
+            return Retry::Soon;
+        }
+        if tries.is_power_of_two() {
+            tracing::warn!(%error, "cannot read the VPC ranges of Linode {id}; retrying");
+        }
+        for name in &self.machines[&id].nodes {
+            let Some(member) = self.members.get_mut(name).filter(|member| member.is_unexplained()) else { continue };
+            member.count_as_unrouted(&self.shared.metrics.pod_network);
+            let note = format!("The pod CIDR's route cannot be checked, because the VPC could not be read: {error}.");
+            self.problems.set(name.clone(), [Notice::warning(&*member.node, "LinodeUnavailable", &note)]);
+        }
+        Retry::Soon
+    }
+
+    fn report(&mut self, id: InstanceId, demand: &Demand, outcome: &Outcome, tries: u32) -> Option<Retry> {
+        let mut retry = match &outcome.writes {
+            Writes::Finished | Writes::Failed { why: NoRoute::WritesStopped(_), .. } => None,
+            Writes::Postponed | Writes::Failed { is_lasting: false, .. } => Some(Retry::Soon),
+            Writes::Failed { .. } => Some(Retry::NeedsSomeone),
+        };
+        let mut routes = BTreeMap::new();
+        for (cidr, route) in demand.pod_cidrs.iter().zip(&outcome.routes) {
+            let leaving =
+                held_elsewhere(route).filter(|(holder, range)| self.demand(*holder).rejects(*range, self.cluster));
+            match (leaving, route) {
+                (Some((holder, _)), _) if tries < HAND_OVER_TRIES => {
+                    if tries == 0 && !self.troubled.contains_key(&holder) {
+                        self.look_at(holder, Look::Read);
+                    }
+                    retry = Some(Retry::Soon);
+                    continue;
+                }
+                (_, Route::Missing(why)) if why.may_end_unannounced() => retry = retry.or(Some(Retry::NeedsSomeone)),
+                _ => {}
+            }
+            routes.insert(*cidr, route);
+        }
+
+        let machine = self.machines.get_mut(&id)?;
+        let mut about_instance = Vec::from_iter(self.writer.damage_to(id).map(|it| (Damage::REASON, it.to_string())));
+        match &outcome.writes {
+            Writes::Finished => machine.departed.retain(|range| !demand.departed.contains(range)),
+            Writes::Failed { why, .. } if !outcome.routes.contains(&Route::Missing(why.clone())) => {
+                let note = format!("A stale range could not be removed from Linode {id}: {}.", why.cause());
+                if machine.nodes.is_empty() && tries.is_power_of_two() {
+                    tracing::warn!("{note}");
+                }
+                about_instance.push(("RangeNotRemoved", note));
+            }
+            _ => {}
+        }
+        for name in &machine.nodes {
+            let Some(member) = self.members.get_mut(name) else { continue };
+            if let Some(route) = member.node.ipv4_pod_cidr().and_then(|cidr| routes.get(&cidr)) {
+                member.set_route((*route).clone(), &self.shared.metrics.pod_network);
+                self.conditions.want(name, member.condition());
+            }
+            let others = about_instance.iter().map(|(reason, note)| Notice::warning(&*member.node, reason, note));
+            self.problems.set(name.clone(), others.chain(member.notice()));
+        }
+        retry
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Retry {
+    Soon,
+    /// It is unlikely to work until somebody changes something.
+    NeedsSomeone,
+}
+
+fn held_elsewhere(route: &Route) -> Option<(InstanceId, Ipv4Net)> {
+    match route {
+        Route::Missing(NoRoute::InUse { network, holder: Holder::Instance(holder) }) => Some((*holder, *network)),
+        _ => None,
+    }
+}

@@ -1,0 +1,64 @@
+//! An initialized Node, and what is said about its route.
+
+use std::rc::Rc;
+
+use crate::{
+    decision::pod_network::routes::Route,
+    kubernetes::Notice,
+    model::{InstanceId, Node, node::NetworkCondition},
+    telemetry::{Counted, PodNetworkMetrics, RouteState},
+};
+
+pub struct Member {
+    pub node: Rc<Node>,
+    pub instance: InstanceId,
+    /// `None` until a read has told.
+    route: Option<Route>,
+    counted: Option<Counted>,
+}
+
+impl Member {
+    pub fn new(node: Rc<Node>, instance: InstanceId, metrics: &PodNetworkMetrics) -> Self {
+        let counted = node.ipv4_pod_cidr().map(|_| metrics.count_route(RouteState::Pending));
+        Self { node, instance, route: None, counted }
+    }
+
+    pub fn route(&self) -> Option<&Route> {
+        self.route.as_ref()
+    }
+
+    pub fn set_route(&mut self, route: Route, metrics: &PodNetworkMetrics) {
+        self.counted = Some(metrics.count_route(match &route {
+            Route::Present | Route::Dormant => RouteState::Routed,
+            Route::ToAdd => RouteState::Pending,
+            Route::Missing(why) if why.is_outside() => RouteState::Outside,
+            Route::Missing(_) => RouteState::Unrouted,
+        }));
+        self.route = Some(route);
+    }
+
+    /// Whether it has a pod CIDR of which nobody has said that it is routed, or why not.
+    pub fn is_unexplained(&self) -> bool {
+        self.counted.is_some() && self.route.is_none() && self.node.network != NetworkCondition::Available
+    }
+
+    /// For a Node that [`Self::is_unexplained`] because Linode cannot be read.
+    pub fn count_as_unrouted(&mut self, metrics: &PodNetworkMetrics) {
+        self.counted = Some(metrics.count_route(RouteState::Unrouted));
+    }
+
+    pub fn condition(&self) -> Option<NetworkCondition> {
+        match self.route.as_ref()? {
+            Route::Present => Some(NetworkCondition::Available),
+            Route::Missing(why) if !why.is_outside() => {
+                Some(NetworkCondition::Unavailable(why.message(self.node.ipv4_pod_cidr()?).into()))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn notice(&self) -> Option<Notice> {
+        let Route::Missing(why) = self.route.as_ref()? else { return None };
+        Some(Notice::warning(&*self.node, why.reason(), &why.message(self.node.ipv4_pod_cidr()?)))
+    }
+}

@@ -1,0 +1,123 @@
+//! The ranges that are routed to VPC interfaces.
+
+use std::{cell::RefCell, collections::BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use http::Method;
+use ipnet::Ipv4Net;
+use serde_json::{Value, json};
+
+use super::{
+    Client, Error, Scope, Turn, Written,
+    endpoint::Endpoint,
+    paging::Listing,
+    wire::ranges::{self, InstanceUse, UseRow, VpcLayout, VpcUse, WrittenInterface},
+    writes::{Repeat, Write},
+};
+use crate::model::{
+    InstanceId, Vpc,
+    vpc::{Survey, VpcInterface},
+};
+
+const PARALLEL_READS: usize = 32;
+
+impl Client {
+    /// In every config profile and either generation, for one request outside the budget of listings.
+    pub async fn vpc_interfaces(&self, turn: &Turn, id: InstanceId) -> Result<Vec<VpcInterface>, Error> {
+        let endpoint = Endpoint::single("/linode/instances/{id}/ips", Scope::Linodes).at(id);
+        self.object::<InstanceUse>(turn, endpoint).await.map(Vec::from)
+    }
+
+    /// Surveys the VPCs that `pick` chooses. Those in `likely` are read beside the names, which saves a round trip.
+    pub async fn survey(
+        &self,
+        turn: &Turn,
+        likely: &BTreeSet<u64>,
+        pick: impl Fn(&Vpc) -> bool,
+    ) -> Result<Survey, Error> {
+        let used = RefCell::new(VpcUse::default());
+        let layouts = self.collect::<VpcLayout>(turn, Endpoint::paged("/vpcs", None));
+        let (layouts, head_start) = futures::join!(layouts, self.list_use(turn, likely.iter().copied(), &used));
+        let layouts = layouts?;
+        let picked: Vec<_> = layouts.iter().filter(|layout| pick(&layout.names())).collect();
+        let unread = picked.iter().map(|layout| layout.id).filter(|id| head_start.is_err() || !likely.contains(id));
+        let listed = self.list_use(turn, unread, &used).await;
+        let mut used = used.into_inner();
+        match listed {
+            Err(Error::MissingScope(_)) => {
+                let members: BTreeSet<_> = picked.iter().flat_map(|layout| layout.instances()).collect();
+                let read = async |id| match self.vpc_interfaces(turn, id).await {
+                    // It was deleted meanwhile, or the token's user has no grant on it.
+                    Err(Error::NotFound | Error::Forbidden(_)) => Ok((id, Vec::new())),
+                    result => result.map(|interfaces| (id, interfaces)),
+                };
+                used.instances = stream::iter(members).map(read).buffer_unordered(PARALLEL_READS).try_collect().await?;
+            }
+            result => result?,
+        }
+        Ok(ranges::survey(&layouts, used))
+    }
+
+    async fn list_use(
+        &self,
+        turn: &Turn,
+        vpcs: impl Iterator<Item = u64>,
+        used: &RefCell<VpcUse>,
+    ) -> Result<(), Error> {
+        let list = async |vpc: u64| {
+            if self.lacks(Scope::Ips) {
+                return Err(Error::MissingScope(Scope::Ips));
+            }
+            let mut keep = |page: Vec<UseRow>| {
+                for row in page {
+                    used.borrow_mut().add(vpc, row);
+                }
+            };
+            Listing::new(self, turn, Endpoint::paged("/vpcs/{id}/ips", Scope::Ips).at(vpc), &mut keep)
+                .all(json!({}))
+                .await
+        };
+        try_join_all(vpcs.map(list)).await.map(drop)
+    }
+
+    /// Replaces the interface's whole list, and returns the interface as the reply shows it.
+    ///
+    /// The body holds nothing but the ranges: an address that is sent without its NAT loses it.
+    pub async fn set_ranges(
+        &self,
+        turn: &Turn,
+        instance: InstanceId,
+        interface: &VpcInterface,
+        ranges: &[Ipv4Net],
+    ) -> Written<VpcInterface> {
+        let put = async |endpoint: Endpoint, body: Value| {
+            let write =
+                Write { method: Method::PUT, endpoint: endpoint.at(interface.id.id), body, repeat: Repeat::Rebuild };
+            match self.write::<WrittenInterface>(turn, write).await {
+                Written::Done(reply) => Written::Done(reply.replacing(interface)),
+                Written::Refused(error) => Written::Refused(error),
+                Written::Unknown(error) => Written::Unknown(error),
+            }
+        };
+        if let Some(config) = interface.id.config {
+            let endpoint = Endpoint::single("/linode/instances/{id}/configs/{id}/interfaces/{id}", Scope::Linodes);
+            return put(endpoint.at(instance).at(config), json!({ "ip_ranges": ranges })).await;
+        }
+        let endpoint = Endpoint::single("/linode/instances/{id}/interfaces/{id}", Scope::Linodes).at(instance);
+        let ranges: Value = ranges.iter().map(|range| json!({ "range": range })).collect();
+        let mut body = json!({ "vpc": { "ipv4": { "ranges": ranges } } });
+        match put(endpoint.clone(), body.clone()).await {
+            // The API's schema calls the subnet required, although Linode's own clients never send it.
+            Written::Refused(Error::Refused { status: 400, reason }) if asks_for_subnet(&reason) => {
+                body["vpc"]["subnet_id"] = interface.subnet.id.into();
+                put(endpoint, body).await
+            }
+            written => written,
+        }
+    }
+}
+
+fn asks_for_subnet(reason: &str) -> bool {
+    let reason = reason.to_lowercase();
+    reason.contains("subnet_id") || reason.contains("required")
+}

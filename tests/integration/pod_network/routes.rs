@@ -1,0 +1,134 @@
+//! Which ranges end up where, and what the Node says of them.
+
+use super::*;
+use crate::{
+    scenario::more_requests,
+    support::{Fault, linode::Request, seconds},
+};
+
+#[tokio::test]
+async fn both_generations_are_routed_with_nothing_lost_and_a_restart_writes_nothing() -> Result<()> {
+    let world = World::new().await?;
+    let unbooted = [Nic::vpc("10.7.0.99")];
+    join(&world, in_vpc(1, &[FOREIGN, "10.7.200.0/24"]).unbooted_profile(unbooted), POD_1).await?;
+    join(&world, in_vpc(2, &[]).linode_interfaces(), POD_2).await?;
+    let controller = world.start(ROUTING)?;
+    let nodes = [is_routed(&world, "node-1").await?, is_routed(&world, "node-2").await?];
+    controller.reports("pod_routes", &[("state", "routed")], 2.0).await?;
+
+    let mut bodies: Vec<_> = world.linode.writes().into_iter().map(|write| (write.path, write.body)).collect();
+    bodies.sort_by(|a, b| a.0.cmp(&b.0));
+    let wanted = [
+        ("/linode/instances/1/configs/11/interfaces/220".into(), json!({"ip_ranges": [FOREIGN, POD_1]})),
+        ("/linode/instances/2/interfaces/400".into(), json!({"vpc": {"ipv4": {"ranges": [{"range": POD_2}]}}})),
+    ];
+    assert_eq!(bodies, wanted);
+    let conditions = nodes[0].status.iter().flat_map(|status| status.conditions.iter().flatten());
+    assert_eq!(conditions.count(), 2, "kubelet's condition is kept");
+
+    controller.terminate().await?;
+    let node_writes = world.node_writes()?;
+    let controller = world.start(ROUTING)?;
+    controller.reports("pod_routes", &[("state", "routed")], 2.0).await?;
+    more_requests(&world, 1, Request::is_event_poll).await?;
+    assert_eq!((world.linode.writes().len(), world.node_writes()?), (2, node_writes));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_range_that_someone_adds_is_kept_and_one_that_is_removed_comes_back() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(in_vpc(1, &[]));
+    world.register(joining(1)).await?;
+    let _controller = world.start(ROUTING)?;
+    world.initialized("node-1").await?;
+    more_requests(&world, 1, Request::is_event_poll).await?;
+
+    world.linode.add(in_vpc(1, &[FOREIGN]));
+    give_pod_cidr(&world, "node-1", POD_1).await?;
+    gets_ranges(&world, 1, &[FOREIGN, POD_1]).await?;
+
+    more_requests(&world, 2, Request::is_event_poll).await?;
+    world.linode.add(in_vpc(1, &[]));
+    world.linode.event("linode_config_update", 1);
+    gets_ranges(&world, 1, &[POD_1]).await
+}
+
+#[tokio::test]
+async fn a_deleted_nodes_range_goes_to_the_next_even_from_an_instance_that_is_off() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[FOREIGN]), POD_1).await?;
+    let _controller = world.start(ROUTING)?;
+    is_routed(&world, "node-1").await?;
+
+    world.linode.update(1, |instance| instance.status = "offline".into());
+    world.delete("node-1").await?;
+    let registered = join(&world, in_vpc(2, &[]), POD_1).await?;
+    is_routed(&world, "node-2").await?;
+    gets_ranges(&world, 1, &[FOREIGN]).await?;
+    gets_ranges(&world, 2, &[POD_1]).await?;
+    let history = world.history(&registered).await?;
+    assert!(history.iter().filter_map(network_condition).all(|condition| condition.status == "False"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_instances_that_have_each_others_range_swap() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[POD_2]), POD_1).await?;
+    join(&world, in_vpc(2, &[POD_1]), POD_2).await?;
+    let _controller = world.start(ROUTING)?;
+    gets_ranges(&world, 1, &[POD_1]).await?;
+    gets_ranges(&world, 2, &[POD_2]).await
+}
+
+#[tokio::test]
+async fn a_strangers_range_is_named_and_left_until_it_is_given_up() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(2, &[]), POD_2).await?;
+    let controller = world.start(ROUTING)?;
+    is_routed(&world, "node-2").await?;
+
+    // The controller's survey does not have it, so Linode's refusal is the first sign.
+    world.linode.add(in_vpc(9, &[POD_1]));
+    join(&world, in_vpc(1, &[]), POD_1).await?;
+    is_unrouted(&world, "node-1", "in use by Linode 9").await?;
+    controller.reports("pod_routes", &[("state", "unrouted")], 1.0).await?;
+    assert_eq!(first_nic(&world, 9).ranges, [POD_1]);
+
+    world.linode.remove(9);
+    is_routed(&world, "node-1").await?;
+    controller.reports("pod_routes", &[("state", "unrouted")], 0.0).await
+}
+
+#[tokio::test]
+async fn a_node_outside_the_vpc_or_the_cluster_cidr_gets_an_event_and_no_condition() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1).nics([Nic::vpc("10.90.0.1").subnet(9, 90)]));
+    world.register(joining(1).provider_id("linode://1").pod_cidr(POD_1)).await?;
+    join(&world, in_vpc(2, &[]), "10.7.60.0/24").await?;
+    let controller = world.start(ROUTING)?;
+    world.warned("node-1", "NodeOutsideVPC", &["Linode 1", "--vpc-names"]).await?;
+    world.warned("node-2", "PodCIDROutsideCluster", &["--cluster-cidr"]).await?;
+    controller.reports("pod_routes", &[("state", "outside")], 2.0).await?;
+    for name in ["node-1", "node-2"] {
+        assert_eq!(network_condition(&world.node(name).await?), None);
+    }
+    assert!(world.linode.writes().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_read_leaves_the_condition_and_holds_up_no_other_node() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[]), POD_1).await?;
+    let _controller = world.start(ROUTING)?;
+    let routed = is_routed(&world, "node-1").await?;
+
+    world.linode.fail_path("/instances/1/ips", Fault::status(500, "Oops"));
+    world.linode.event("linode_config_update", 1);
+    more_requests(&world, 4, |request| request.status == 500).await?;
+    join(&world, in_vpc(2, &[]), POD_2).await?;
+    is_routed(&world, "node-2").await?;
+    world.stays_untouched(&routed, seconds(1)).await
+}

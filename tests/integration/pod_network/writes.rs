@@ -1,0 +1,112 @@
+//! How a write to Linode can end, and that there is none unless a flag asks for it.
+
+use super::*;
+use crate::{
+    scenario::more_requests,
+    support::{Fault, linode::Request},
+};
+
+/// Gives the first write this fault.
+fn fail_first_write(world: &World, fault: Fault) {
+    let mut fault = Some(fault);
+    world.linode.fail(move |request| fault.take_if(|_| request.is_write()));
+}
+
+#[tokio::test]
+async fn only_gets_are_sent_unless_routes_are_on() -> Result<()> {
+    let off = [ROUTING, &["--configure-cloud-routes=false", "--allocate-node-cidrs"]].concat();
+    for flags in [&[][..], &off] {
+        let world = World::new().await?;
+        join(&world, in_vpc(1, &[POD_2]), POD_1).await?;
+        let _controller = world.start(flags)?;
+        world.initialized("node-1").await?;
+        world.delete("node-1").await?;
+        more_requests(&world, 1, Request::is_event_poll).await?;
+        assert_eq!(world.linode.count(|request| request.method != http::Method::GET), 0, "{flags:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_whose_reply_is_lost_is_confirmed_by_a_read_and_not_repeated() -> Result<()> {
+    for fault in [Fault::ReplyLost, Fault::CutOff] {
+        let world = World::new().await?;
+        join(&world, in_vpc(1, &[]), POD_1).await?;
+        fail_first_write(&world, fault);
+        let controller = world.start(ROUTING)?;
+        is_routed(&world, "node-1").await?;
+        controller.reports("route_writes_total", &[("outcome", "unknown")], 1.0).await?;
+        assert_eq!(world.linode.writes().len(), 1);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_that_failed_is_built_anew_and_keeps_what_was_added_meanwhile() -> Result<()> {
+    for fault in [Fault::html(502), Fault::status(400, "Linode busy."), Fault::throttled(1)] {
+        let world = World::new().await?;
+        join(&world, in_vpc(1, &[]), POD_1).await?;
+        let mut fault = Some(fault);
+        world.linode.intercept(move |request, account| {
+            fault.take_if(|_| request.is_write()).inspect(|_| account.add(in_vpc(1, &[FOREIGN])))
+        });
+        let _controller = world.start(ROUTING)?;
+        is_routed(&world, "node-1").await?;
+        gets_ranges(&world, 1, &[FOREIGN, POD_1]).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_missing_write_scope_is_named_and_blocks_nothing_else() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.configure(|settings| settings.scopes = "linodes:read_only events:read_only".into());
+    join(&world, in_vpc(1, &[]), POD_1).await?;
+    let controller = world.start(ROUTING)?;
+    is_unrouted(&world, "node-1", "linodes:read_write").await?;
+    join(&world, in_vpc(2, &[POD_2]), POD_2).await?;
+    is_routed(&world, "node-2").await?;
+    controller.reports("token_state", &[("state", "valid")], 1.0).await?;
+
+    world.linode.configure(|settings| settings.scopes = "*".into());
+    is_routed(&world, "node-1").await.map(drop)
+}
+
+#[tokio::test]
+async fn the_subnet_is_sent_only_when_linode_asks_for_it() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[]).linode_interfaces(), POD_1).await?;
+    world.linode.fail(|request| {
+        let lacks_it = request.is_write() && request.body["vpc"]["subnet_id"] != 70;
+        lacks_it.then(|| Fault::status(400, "subnet_id is required"))
+    });
+    let _controller = world.start(ROUTING)?;
+    is_routed(&world, "node-1").await?;
+    assert_eq!(world.linode.writes().len(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_that_loses_a_nat_stops_all_others_even_if_its_reply_is_lost() -> Result<()> {
+    for fault in [None, Some(Fault::ReplyLost)] {
+        let world = World::new().await?;
+        for id in 1..=5 {
+            join(&world, in_vpc(id, &[]), &format!("10.7.{}.0/24", 128 + id)).await?;
+        }
+        world.linode.configure(|settings| settings.latency = std::time::Duration::from_millis(100));
+        world.linode.intercept(move |request, account| {
+            let id = request.path.split('/').nth(3)?.parse().ok().filter(|_| request.is_write())?;
+            account.update(id, |instance| instance.nics[0].nat = None);
+            fault.clone()
+        });
+        let controller = world.start(ROUTING)?;
+        controller.reports("route_writes_stopped", &[], 1.0).await?;
+        controller.reports("pod_routes", &[("state", "unrouted")], 4.0).await?;
+
+        let without_nat: Vec<_> = (1..=5).filter(|id| first_nic(&world, *id).nat.is_none()).collect();
+        let [id] = without_nat[..] else { panic!("{without_nat:?} lost their NAT") };
+        let mentions = [&format!("1:1 NAT 203.0.113.{id}"), "no NAT"];
+        world.warned(&format!("node-{id}"), "RouteWritesStopped", &mentions).await?;
+    }
+    Ok(())
+}
