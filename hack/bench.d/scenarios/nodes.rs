@@ -22,7 +22,8 @@ use crate::{
 };
 
 const STEADY_PERIOD: Duration = seconds(20);
-const IDLE_PERIOD: Duration = seconds(600);
+/// Well past ten minutes, since the periodic listing at that moment would open connections for the join.
+const IDLE_PERIOD: Duration = seconds(690);
 const LONGEST_VERIFICATION: Duration = seconds(4500);
 
 pub fn scenarios() -> Vec<Scenario> {
