@@ -23,10 +23,11 @@ pub struct Args {
     /// Take flags from this DaemonSet, and add those given here [default: with no flags, the one that is found]
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = installation::Name::parse)]
     daemonset: Option<installation::Name>,
-    #[command(flatten)]
-    flags: Flags,
+    // Before `flags`, whose parser takes its values out of the matches.
     #[command(flatten)]
     given: GivenFlags,
+    #[command(flatten)]
+    flags: Flags,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -27,6 +27,7 @@ mod operations;
 mod order;
 mod plan;
 mod pod_network;
+mod preflight;
 mod proxies;
 mod scenario;
 mod service_addresses;
