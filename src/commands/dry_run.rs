@@ -13,8 +13,8 @@ use tokio::time::{Instant, interval_at};
 use super::target::{self, Origin, Target};
 use crate::{
     controllers::node::{Assessment, Tracker},
-    decision::{Machine, claims},
-    inventory::{Driver, Inventory},
+    decision::{Machine, Network, claims},
+    inventory::{Driver, Inventory, Lack, News, Read, Stamp},
     kubernetes::{self, AccessError, NodeObject},
     linode::{self, Lane, Scope},
     model::{Instance, Node},
@@ -133,6 +133,7 @@ async fn assess(
             };
         }
         if results.len() == wanted.len() {
+            name_vpcs(inventory, &results).await;
             return Ok(results);
         }
         tokio::select! {
@@ -145,6 +146,18 @@ async fn assess(
             tracker.hear(&item);
         }
     }
+}
+
+/// The rules list the VPCs only for a flag that names one, but a reader wants their labels. On a failure, IDs will do.
+async fn name_vpcs(inventory: &Inventory, results: &Results) {
+    let choices = results.values().filter_map(|(_, assessment)| assessment.choice.as_ref());
+    let has_vpc = choices.flat_map(|choice| &choice.candidates).any(|it| matches!(it.network, Network::Vpc(_)));
+    if !has_vpc || inventory.store().vpcs(Stamp::ANY).is_ok() {
+        return;
+    }
+    let mut news = inventory.subscribe();
+    inventory.want(Lack { read: Read::Vpcs, after: Stamp::ANY }, Lane::FollowUp);
+    while news.recv().await.is_some_and(|item| !matches!(item, News::Answered(Read::Vpcs))) {}
 }
 
 /// Returns the Nodes that were asked about. The new Nodes that compete with them for an address are assessed too.
