@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tokio::time::sleep;
 
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     support::{
         Instance, Nic, NodeFixture, NodeView, World,
         linode::{Budget, Request},
-        seconds, within,
+        seconds,
     },
 };
 
@@ -102,29 +102,20 @@ async fn verification_after_a_restart_takes_at_most_half_and_lets_new_work_pass(
 }
 
 #[tokio::test]
-async fn a_node_that_bulk_data_settles_does_not_wait_for_its_queued_read() -> Result<()> {
+async fn a_wave_of_vpc_nodes_larger_than_the_paged_limit_gets_every_address_at_once() -> Result<()> {
     let world = World::new().await?;
-    world.linode.configure(|settings| (settings.paged_limit, settings.window) = (40, seconds(15)));
-    let in_vpc = |id| Instance::new(id).nics([Nic::public(), Nic::vpc(&format!("10.7.0.{id}"))]);
-    (1..=45).for_each(|id| world.linode.add(in_vpc(id)));
-    let registered = world.register_all(new_nodes(1..=45)).await?;
+    // One window outlasts the test, so nothing here can have waited for the next.
+    world.linode.configure(|settings| (settings.paged_limit, settings.window) = (40, seconds(600)));
+    for id in 1..=45 {
+        world.linode.add(Instance::new(id).nics([Nic::public(), Nic::vpc(&format!("10.7.0.{id}"))]));
+    }
+    world.register_all(new_nodes(1..=45)).await?;
     let controller = world.start(&["--vpc-names=cluster"])?;
 
-    initialized_nodes(&world, &controller, 45).await?;
-    within(seconds(90), async || {
-        ensure!(world.nodes.list(&Default::default()).await?.iter().all(|node| node.external_ips().len() == 2));
-        Ok(())
-    })
-    .await?;
-
-    let mut ahead_of_their_read = 0;
-    for (id, node) in (1..).zip(&registered) {
-        let history = world.history(node).await?;
-        let first = history.iter().find(|version| version.is_initialized()).expect("it is initialized");
-        assert_eq!(first.internal_ips(), [format!("10.7.0.{id}")]);
-        ahead_of_their_read += usize::from(first.external_ips().is_empty());
+    for node in initialized_nodes(&world, &controller, 45).await? {
+        assert_eq!((node.internal_ips().len(), node.external_ips().len()), (1, 2), "{:?}", node.addresses());
     }
-    assert!(ahead_of_their_read > 0);
+    assert_eq!(world.linode.count(|request| request.path.ends_with("/configs")), 0);
     assert_eq!(world.linode.throttled(), 0);
     Ok(())
 }

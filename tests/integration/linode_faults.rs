@@ -163,16 +163,20 @@ async fn retry_after_is_honoured_on_a_429() -> Result<()> {
 async fn a_failed_read_of_any_endpoint_removes_no_address() -> Result<()> {
     let internal = ["192.168.130.1", "10.7.0.1", "10.9.0.1", "fd00:7::1"];
     let nics = [Nic::public(), Nic::vpc("10.7.0.1").ipv6("fd00:7::1", false), Nic::vlan("10.9.0.1/24")];
-    let check = async |path, fault| {
+    let check = async |path: &'static str, fault: Fault| {
+        // One profile is read below the path of the list.
+        let is_failing = move |request: &Request| {
+            request.path.ends_with(path) || request.path.contains("/configs/") && path == "/configs"
+        };
         let world = World::new().await?;
         world.linode.add(Instance::new(1).private().nics(nics.clone()));
-        world.linode.fail_path(path, fault);
+        world.linode.fail(move |request| is_failing(request).then(|| fault.clone()));
         let node = world.register(internal.into_iter().fold(settled_node(1), NodeFixture::internal_ip)).await?;
         // With company, the Node is served from listings rather than from reads by id.
         (2..=30).for_each(|id| world.linode.add(Instance::new(id)));
         world.register_all((2..=30).map(settled_node)).await?;
         let controller = world.start(&["--node-status-update-frequency=1s"])?;
-        total_requests(&world, 1, |request| request.path.ends_with(path)).await?;
+        total_requests(&world, 1, is_failing).await?;
         throughout(seconds(2), async || controller.ensure_running()).await?;
         for version in world.history(&node).await? {
             assert_eq!(version.internal_ips(), internal, "with {path} failing");
@@ -375,17 +379,21 @@ async fn an_unreadable_former_owner_of_a_label_does_not_block_its_replacement() 
 #[tokio::test]
 async fn an_instance_deleted_before_the_network_listings_is_not_taken_for_a_public_one() -> Result<()> {
     let world = World::new().await?;
-    world.linode.add(Instance::new(1).nics([Nic::vpc("10.7.0.1")]));
-    let mut tries = 0;
+    world.linode.add(Instance::new(1));
+    // The instance goes once it has been matched, while the listing is still on its way.
+    let mut is_matched = false;
     world.linode.intercept(move |request, account| {
-        tries += usize::from(request.path == "/vpcs");
-        match (request.path.as_str(), tries) {
-            ("/vpcs", ..3) => Some(Fault::html(502)),
-            ("/vpcs", _) => account.remove(1).and(None),
-            _ => None,
+        if is_matched {
+            account.remove(1);
         }
+        is_matched |= is_listing(request);
+        (request.path == "/networking/vlans").then_some(Fault::Delay(seconds(5)))
     });
-    world.register(new_node()).await?;
+    // Only a wave is served from the listings.
+    for id in 2..=20 {
+        world.linode.add(Instance::new(id));
+    }
+    world.register_all((1..=20).map(|id| NodeFixture::new(&format!("node-{id}")))).await?;
     let _controller = world.start(&[])?;
     world.refused("node-1", "InstanceNotFound", &["node-1"]).await.map(drop)
 }

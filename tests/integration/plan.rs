@@ -170,14 +170,16 @@ async fn it_gives_up_when_reads_of_many_instances_fail() -> Result<()> {
 }
 
 #[tokio::test]
-async fn progress_appears_only_on_a_terminal_and_only_for_the_rate_limit() -> Result<()> {
+async fn a_wait_is_reported_terminal_or_not_but_only_for_the_rate_limit() -> Result<()> {
     let world = on_vlan(2).await?;
     world.linode.configure(|settings| settings.window = seconds(6));
     world.linode.spend(Budget::Paged, 200);
     Run::of(on_terminal(&world)).await?.shows(1, &["0 of 2 Nodes checked", "rate limit", "Plan: update 2"]);
 
     world.linode.spend(Budget::Paged, 200);
-    plan(&world, &[]).await?.shows(1, &["Plan: update 2"]);
+    let piped = plan(&world, &[]).await?;
+    assert_eq!(piped.stderr.matches("0 of 2 Nodes checked; waiting for Linode's rate limit\n").count(), 1);
+    assert!(piped.stdout.contains("Plan: update 2") && !piped.stdout.contains("checked"));
 
     world.linode.fail_path("/configs", Fault::Delay(seconds(4)));
     assert!(!Run::of(on_terminal(&world)).await?.shows(1, &["Plan: update 2"]).stdout.contains("checked"));

@@ -64,8 +64,9 @@ pub struct Tracker<'a> {
 
 impl<'a> Tracker<'a> {
     pub fn new(inventory: &'a Inventory, rules: &'a Rules) -> Self {
-        if rules.controllers.read_linode() && rules.policy.names_networks() {
-            for read in [Read::Vpcs, Read::Vlans] {
+        // With the names at hand, the first Node in a VPC need not wait for them.
+        if rules.controllers.settle_addresses() {
+            for read in [Read::Vpcs].into_iter().chain(rules.policy.names_networks().then_some(Read::Vlans)) {
                 inventory.want(Lack { read, after: Stamp::ANY }, Lane::Backlog);
             }
         }

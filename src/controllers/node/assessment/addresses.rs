@@ -78,7 +78,9 @@ pub(super) fn choose(
     let (store, policy) = (facts.store, &facts.rules.policy);
     // Names may come from an older listing, as long as it has the subnets in question.
     let is_named = |id| store.vpc_names().iter().flat_map(|vpc| &vpc.subnets).any(|(subnet, _)| *subnet == id);
-    if policy.uses_vpc_labels() && !interfaces.subnets().all(|subnet| is_named(subnet.id)) {
+    // Where only messages use them, a listing that fails holds nobody up.
+    let needs_names = policy.uses_vpc_labels() || store.failure(&Read::Vpcs).is_none();
+    if needs_names && !interfaces.subnets().all(|subnet| is_named(subnet.id)) {
         facts.need(store.vpcs(after))?;
     }
     let routes = store.routes(instance.id, after);
