@@ -5,8 +5,8 @@ pub mod doctor;
 mod dry_run;
 pub mod explain;
 mod installation;
+mod load_balancers;
 pub mod plan;
-#[allow(dead_code)]
 mod section;
 mod shell;
 mod switch;

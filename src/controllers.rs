@@ -5,6 +5,7 @@
 
 mod certificates;
 mod in_flight;
+pub mod load_balancers;
 pub mod node;
 mod nodes;
 pub mod pod_network;
@@ -98,6 +99,9 @@ fn optional(shared: &Shared) -> Vec<LocalBoxFuture<'_, ()>> {
     }
     if let Some(network) = shared.settings.rules.pod_network.filter(|network| network.routes) {
         running.push(Box::pin(pod_network::routes::run(shared, network.cluster_cidr)));
+    }
+    if controllers.service {
+        running.push(Box::pin(load_balancers::run(shared)));
     }
     running
 }

@@ -9,6 +9,7 @@ pub mod claims;
 pub mod eligibility;
 pub mod go_ccm;
 pub mod lifecycle;
+pub mod load_balancers;
 pub mod matching;
 mod membership;
 mod order;

@@ -1,6 +1,7 @@
 //! Everything that talks to the Kubernetes API. Objects are converted to [`crate::model`] here, at the edge.
 
 mod access;
+mod balanced_service;
 mod connection;
 mod events;
 mod lease;
@@ -10,11 +11,13 @@ mod node_writer;
 mod patch;
 pub mod pkcs10;
 pub mod pod_network;
+mod tls_secret;
 mod watch;
 
 use std::time::Duration;
 
 pub use access::{Access, AccessError};
+pub use balanced_service::{balanced_service, set_marks};
 #[allow(unused_imports)]
 pub use events::{Notice, Problems, Recorder, Subject};
 pub use lease::{Elector, LeaseSettings};
@@ -22,6 +25,7 @@ pub use mirror::{Changed, Key, Mirror};
 pub use node::NodeObject;
 pub use node_writer::{Action, PodCidrs, Write, Written};
 pub use patch::patch_version;
+pub use tls_secret::certificate;
 pub use watch::{Outage, Watch, follow, list_all};
 
 use crate::causes;

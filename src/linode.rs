@@ -1,10 +1,12 @@
 //! The Linode API client: typed calls that keep within the account's rate limit.
 
+mod balancers;
 mod budget;
 mod client;
 mod endpoint;
 mod error;
 mod events;
+mod firewalls;
 mod inspection;
 mod lane;
 mod ledger;
@@ -20,6 +22,7 @@ mod turn;
 mod wire;
 mod writes;
 
+pub use balancers::PortAddress;
 pub use budget::{Bucket, EVENT_POLL_INTERVAL};
 pub use client::{Client, Connection};
 pub use error::Error;

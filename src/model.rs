@@ -1,6 +1,7 @@
 //! Parsed facts about Linode instances and Nodes. Nothing here knows HTTP or kube.
 
 pub mod address;
+pub mod balancing;
 pub mod instance;
 mod labels;
 pub mod networks;

@@ -4,6 +4,7 @@ mod controllers;
 mod environment;
 mod flags;
 mod inert;
+mod load_balancers;
 mod pod_network;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ pub use environment::Environment;
 pub use flags::Flags;
 
 use crate::{
-    decision::{Policy, pod_network::PodNetwork},
+    decision::{Policy, load_balancers::Options, pod_network::PodNetwork},
     kubernetes::{Access, LeaseSettings},
     telemetry::logging::Logging,
 };
@@ -44,6 +45,7 @@ pub struct Rules {
     pub policy: Policy,
     /// `None` when routes and pod CIDR allocation are both off.
     pub pod_network: Option<PodNetwork>,
+    pub load_balancers: Options,
     pub deletion_grace: Duration,
     pub refresh_interval: Duration,
 }

@@ -8,5 +8,5 @@ pub mod probe;
 pub mod server;
 
 pub use health::{Health, Impairment};
-pub use metrics::{Metrics, NodeState, WriteOutcome};
+pub use metrics::{BalancerState, Metrics, NodeState, WriteOutcome};
 pub use pod_network::{Counted, PodNetworkMetrics, RouteState};

@@ -40,6 +40,12 @@ pub enum Error {
     Linode(#[from] linode::Error),
     #[error("there is no Node {0:?}; `kubectl get nodes` lists them")]
     NoSuchNode(String),
+    #[error("cannot list Services: {0}. Check that `kubectl get services -A` works with the same kubeconfig")]
+    Services(kubernetes::Error),
+    #[error("there is no Service {0:?} of type LoadBalancer without a class; write service/NAMESPACE/NAME")]
+    NoSuchService(String),
+    #[error("the service controller is off. To see what it would do, add --controllers='*,service'")]
+    ServiceControllerOff,
 }
 
 /// By name. Each assessment is final, or stopped by its `failure`.

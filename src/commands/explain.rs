@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{
     Format, Output,
     dry_run::{DryRun, Error},
-    or_dash, shell, table, target,
+    load_balancers, or_dash, shell, table, target,
 };
 use crate::{
     controllers::node::{Assessment, Outcome},
@@ -24,7 +24,7 @@ Example:
   linode-node-ccm explain worker-1"
 )]
 pub struct Args {
-    /// The Node's name
+    /// The Node's name, or service/NAMESPACE/NAME for a Service's NodeBalancer
     node: String,
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "table", ignore_case = true)]
@@ -75,6 +75,9 @@ struct Row {
 }
 
 pub async fn run(args: &Args) -> Result<Output, Error> {
+    if let Some(name) = load_balancers::service_name(&args.node) {
+        return load_balancers::explain(&DryRun::of(&args.target, None).await?, &name, args.output).await;
+    }
     let run = DryRun::of(&args.target, Some(&args.node)).await?;
     let (node, assessment) = run.results().next().ok_or_else(|| Error::NoSuchNode(args.node.clone()))?;
     if let Some(failure) = &assessment.failure {

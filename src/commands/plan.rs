@@ -65,9 +65,12 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
 }
 
 /// One for each controller that is on and writes to more than a Node's addresses.
-#[expect(clippy::unused_async, reason = "a section may read from Linode")]
-async fn sections(_run: &DryRun) -> Result<Vec<Section>, Error> {
-    Ok(Vec::new())
+async fn sections(run: &DryRun) -> Result<Vec<Section>, Error> {
+    let mut sections = Vec::new();
+    if run.rules.controllers.service {
+        sections.push(super::load_balancers::section(run).await?);
+    }
+    Ok(sections)
 }
 
 /// They do not affect the exit status.

@@ -4,6 +4,8 @@
 //! text that is no address fails the object that holds it.
 
 mod account;
+pub mod balancers;
+pub mod firewalls;
 mod instance;
 mod interfaces;
 mod networks;

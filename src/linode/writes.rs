@@ -41,6 +41,16 @@ pub enum Written<T> {
     Unknown(Error),
 }
 
+impl<T> Written<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Written<U> {
+        match self {
+            Self::Done(reply) => Written::Done(convert(reply)),
+            Self::Refused(error) => Written::Refused(error),
+            Self::Unknown(error) => Written::Unknown(error),
+        }
+    }
+}
+
 impl Client {
     pub(super) async fn write<T: DeserializeOwned>(&self, turn: &Turn, write: Write) -> Written<T> {
         let Write { method, endpoint, body, repeat } = write;

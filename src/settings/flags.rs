@@ -6,7 +6,7 @@ use clap::{Args, FromArgMatches};
 
 use super::{
     Controllers, Environment, Mistakes, Rules, Settings, controllers::ControllerFlags, inert::InertFlags,
-    pod_network::PodNetworkFlags, values,
+    load_balancers::LoadBalancerFlags, pod_network::PodNetworkFlags, values,
 };
 use crate::{
     decision::{Policy, policy::Selector},
@@ -33,6 +33,8 @@ pub struct Flags {
     policy: PolicyFlags,
     #[command(flatten)]
     pod_network: PodNetworkFlags,
+    #[command(flatten)]
+    load_balancers: LoadBalancerFlags,
     #[command(flatten)]
     process: ProcessFlags,
     #[command(flatten)]
@@ -190,6 +192,7 @@ impl Flags {
         let access = self.access(m);
         let policy = self.policy.parse(environment, m);
         let pod_network = self.pod_network.parse(controllers, &policy, m);
+        let load_balancers = self.load_balancers.parse(&policy, environment, m);
         let lease = self.election.parse(controllers, m);
         let probe_address = process.probe_address(m);
         let deletion_grace = m.check("--node-deletion-grace", values::duration(&process.node_deletion_grace));
@@ -207,6 +210,7 @@ impl Flags {
                 controllers,
                 policy,
                 pod_network,
+                load_balancers,
                 deletion_grace: deletion_grace?,
                 refresh_interval: refresh?,
             },

@@ -38,6 +38,15 @@ pub enum NodeState {
     Ignored,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum BalancerState {
+    Ready,
+    Degraded,
+    Waiting,
+    Deleting,
+}
+
 pub struct Metrics {
     registry: Registry,
     nodes: Family<Labels<2>, Gauge>,
@@ -47,6 +56,8 @@ pub struct Metrics {
     token: Family<Labels<1>, Gauge>,
     deletions_blocked: Family<Labels<1>, Gauge>,
     writes: Family<Labels<1>, Counter>,
+    balancers: Family<Labels<1>, Gauge>,
+    balancer_writes: Family<Labels<2>, Counter>,
     pub deleted: Counter,
     pub leader: Gauge,
     pub serving_csrs_approved: Counter,
@@ -87,6 +98,8 @@ impl Default for Metrics {
                 "Nodes kept although their instance is not found",
             ),
             writes: add(&mut registry, "node_writes", "Changes sent for Nodes"),
+            balancers: add(&mut registry, "load_balancers", "Services of type LoadBalancer by state"),
+            balancer_writes: add(&mut registry, "load_balancer_writes", "Changes sent for NodeBalancers and firewalls"),
             deleted: add(&mut registry, "nodes_deleted", "Nodes deleted because their instance is gone"),
             event_feed_up: add(&mut registry, "event_feed_up", "1 while the leader receives Linode's events"),
             leader: add(&mut registry, "leader", "1 while this replica does the work"),
@@ -149,6 +162,14 @@ impl Metrics {
 
     pub fn handed_over(&self, cause: Impairment) {
         self.handovers.get_or_create(&[("cause", cause.into())]).inc();
+    }
+
+    pub fn count_balancers(&self, state: BalancerState, delta: i64) {
+        self.balancers.get_or_create(&[("state", state.into())]).inc_by(delta);
+    }
+
+    pub fn balancer_write(&self, action: &'static str, outcome: &'static str) {
+        self.balancer_writes.get_or_create(&[("action", action), ("outcome", outcome)]).inc();
     }
 
     pub fn node_initialized(&self, after: Duration) {

@@ -4,6 +4,7 @@
 //! [`Simulator::event`]. New endpoints go in `routes`.
 
 mod account;
+pub mod balancing;
 mod event;
 mod fault;
 mod filter;

@@ -44,6 +44,7 @@ pub struct Account {
     pub(super) vpc_members: BTreeSet<u64>,
     pub(super) events: Vec<Event>,
     pub vpcs: Vec<Vpc>,
+    pub balancing: super::balancing::Balancing,
 }
 
 const FIRST_EVENT: u64 = 9001;
@@ -60,6 +61,7 @@ impl Account {
             vlans: BTreeMap::new(),
             vpc_members: BTreeSet::new(),
             events: vec![],
+            balancing: Default::default(),
             vpcs: vec![
                 Vpc { id: 7, label: "cluster".into(), subnets: cluster },
                 Vpc { id: 9, label: "storage".into(), subnets: vec![subnet(90, "default", "10.90.0.0/16")] },

@@ -3,6 +3,9 @@
 #![expect(clippy::unnecessary_wraps, reason = "every handler has one signature")]
 
 mod account;
+mod balancer_configs;
+mod balancers;
+mod firewalls;
 mod instances;
 mod networks;
 mod ranges;
@@ -18,6 +21,9 @@ use super::{
 const TOPICS: &[&[Route]] = &[
     // One line for each file.
     account::ROUTES,
+    balancer_configs::ROUTES,
+    balancers::ROUTES,
+    firewalls::ROUTES,
     instances::ROUTES,
     networks::ROUTES,
     ranges::ROUTES,
@@ -28,7 +34,7 @@ type Handler = fn(&mut Account, &Call) -> Option<Reply>;
 
 pub struct Route {
     method: &'static str,
-    /// Each segment in braces, such as `{id}`, matches a number.
+    /// Each segment in braces, such as `{id}`, matches a number; `{address}` matches an IPv4 address.
     pub path: &'static str,
     pub budget: Budget,
     scope: Option<&'static str>,
@@ -70,7 +76,9 @@ impl Route {
         let mut ids = vec![];
         for expected in self.path.split('/') {
             let segment = segments.next()?;
-            if expected.starts_with('{') {
+            if expected == "{address}" {
+                segment.parse::<std::net::Ipv4Addr>().ok()?;
+            } else if expected.starts_with('{') {
                 ids.push(segment.parse().ok()?);
             } else if segment != expected {
                 return None;

@@ -1,0 +1,249 @@
+//! The NodeBalancers in `plan`, and `explain service/NAMESPACE/NAME`. They plan as the controller does, and only read.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::{
+    Format, Output,
+    dry_run::{DryRun, Error},
+    section::{Action, Row, Section},
+    table,
+};
+use crate::{
+    controllers::{
+        Standing,
+        load_balancers::{Knowledge, Witness, certificates_of, member, witnesses},
+        node::Assessment,
+    },
+    decision::load_balancers::{self as decision, Member, Need, Plan, Scene, Setting, Wish, Write},
+    kubernetes,
+    linode::{self, Lane},
+    model::{InstanceId, balancing::Service},
+    stderr,
+};
+
+const CONCURRENT_SERVICES: usize = 8;
+/// Past this many, reading them all is likely to wait for the rate limit.
+const SERVICES_PER_MINUTE: usize = 50;
+
+struct Preview<'a> {
+    run: &'a DryRun,
+    services: Vec<Service>,
+    members: BTreeMap<Arc<str>, Member>,
+    witnesses: Vec<InstanceId>,
+    witness: Witness<'a>,
+    knowledge: Knowledge<'a>,
+}
+
+impl<'a> Preview<'a> {
+    async fn new(run: &'a DryRun) -> Result<Self, Error> {
+        let mut services = Vec::new();
+        let keep = |service| services.extend(kubernetes::balanced_service(service));
+        kubernetes::list_all(&run.kube, "/api/v1/services", Default::default(), keep).await.map_err(Error::Services)?;
+        let standing = |(node, assessment): (_, &Assessment)| {
+            (node, assessment.standing(&run.inventory.store()).unwrap_or(Standing::Unknown))
+        };
+        let nodes = Vec::from_iter(run.results().map(standing));
+        let client = run.inventory.client();
+        Ok(Self {
+            run,
+            services,
+            members: nodes.iter().map(|(node, standing)| (node.name.clone(), member(node, standing))).collect(),
+            witnesses: witnesses(nodes.iter().map(|(node, standing)| (*node, standing))),
+            witness: Witness::new(client),
+            knowledge: Knowledge::new(client, &run.rules.load_balancers),
+        })
+    }
+
+    async fn plan(&self, service: &Service, wish: &Wish) -> Result<Plan, linode::Error> {
+        let secrets = wish.secrets().into_iter().filter(|_| service.wants_balancer);
+        let certificates = certificates_of(&self.run.kube, &service.namespace, secrets).await;
+        let services = Vec::from_iter(&self.services);
+        let mut satisfied = BTreeSet::new();
+        let mut has_read_details = false;
+        loop {
+            let mut plan = decision::plan(&Scene {
+                service,
+                wish,
+                options: &self.run.rules.load_balancers,
+                services: &services,
+                members: &self.members,
+                account: &self.knowledge.account(),
+                certificates: &certificates,
+            });
+            if let Some(id) = plan.balancer.filter(|_| plan.lacks_details && !has_read_details) {
+                self.knowledge.read_details(id, Lane::FollowUp).await?;
+                has_read_details = true;
+                continue;
+            }
+            match plan.needs.difference(&satisfied).next().copied() {
+                Some(need) if need != Need::Witness => {
+                    self.knowledge.satisfy(need, service, plan.marks.record.id).await?;
+                    satisfied.insert(need);
+                }
+                Some(_) => {
+                    if let Err(problem) = self.witness.confirm(false, || self.witnesses.clone()).await {
+                        plan.chains.clear();
+                        plan.problems.push(problem);
+                    }
+                    return Ok(plan);
+                }
+                None => return Ok(plan),
+            }
+        }
+    }
+
+    async fn row(&self, service: &Service) -> Option<Row> {
+        let name = service.to_string();
+        let plan = match self.plan(service, &Wish::of(service, &self.run.rules.load_balancers)).await {
+            Ok(plan) => plan,
+            Err(error) => {
+                return Some(Row {
+                    name,
+                    action: Action::Error,
+                    changes: Vec::new(),
+                    problems: vec![error.to_string()],
+                });
+            }
+        };
+        let changes = changes(service, &plan);
+        let action = if plan.writes().any(|write| matches!(write, Write::Delete(_))) {
+            Action::Delete
+        } else if plan.writes().any(|write| matches!(write, Write::Create(..))) {
+            Action::Create
+        } else if plan.has_failure() {
+            Action::Refuse
+        } else if !changes.is_empty() {
+            Action::Update
+        } else if !plan.problems.is_empty() {
+            Action::Warn
+        } else {
+            return None;
+        };
+        Some(Row {
+            name,
+            action,
+            changes,
+            problems: plan.problems.into_iter().map(|problem| problem.message).collect(),
+        })
+    }
+}
+
+/// The record and the finalizer are left out: every Service gets them, and they change nothing that it does.
+fn changes(service: &Service, plan: &Plan) -> Vec<String> {
+    let mut changes = Vec::from_iter(plan.writes().map(ToString::to_string));
+    if service.wants_balancer && plan.marks.ingress != service.marks.ingress {
+        let entries = Vec::from_iter(plan.marks.ingress.iter().map(ToString::to_string)).join(", ");
+        let mode = if plan.marks.ingress.iter().any(|entry| entry.proxy) { " with ipMode Proxy" } else { "" };
+        changes.push(format!("set the Service's status to {entries}{mode}"));
+    }
+    changes
+}
+
+pub async fn section(run: &DryRun) -> Result<Section, Error> {
+    let preview = Preview::new(run).await?;
+    let mut section = Section::new("NodeBalancers", "Service");
+    if let Err(error) = preview.knowledge.list(Lane::FollowUp).await {
+        let problems = vec![format!("cannot list NodeBalancers: {error}")];
+        section.rows.push(Row { name: "all Services".into(), action: Action::Error, changes: Vec::new(), problems });
+        return Ok(section);
+    }
+    let count = preview.services.len();
+    if count > SERVICES_PER_MINUTE {
+        stderr::line(format_args!("note: under Linode's rate limit, {count} NodeBalancers take minutes to read"));
+    }
+    let rows = stream::iter(&preview.services).map(|service| preview.row(service)).buffered(CONCURRENT_SERVICES);
+    section.rows.extend(rows.collect::<Vec<_>>().await.into_iter().flatten());
+    section.unchanged = count - section.rows.len();
+    let account = preview.knowledge.account();
+    for balancer in decision::unnamed_balancers(&account, &Vec::from_iter(&preview.services), &run.rules.load_balancers)
+    {
+        section.warnings.push(format!(
+            "{balancer} has this cluster's prefix and tag, and no Service names it. It is never deleted: it may be \
+             preserved, or another cluster's"
+        ));
+    }
+    Ok(section)
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    service: String,
+    node_balancer: Option<String>,
+    settings: Vec<Setting>,
+    nodes: Vec<NodeRow>,
+    changes: Vec<String>,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeRow {
+    node: Arc<str>,
+    backend: Option<std::net::IpAddr>,
+    left_out: Option<String>,
+}
+
+/// The part after `service/`, however kubectl lets people spell that.
+pub fn service_name(argument: &str) -> Option<String> {
+    let (kind, name) = argument.trim().split_once('/')?;
+    matches!(kind.to_lowercase().as_str(), "service" | "services" | "svc").then(|| name.to_lowercase())
+}
+
+/// `name` is `NAMESPACE/NAME`, or a name in the kubeconfig's namespace.
+pub async fn explain(run: &DryRun, name: &str, format: Format) -> Result<Output, Error> {
+    if !run.rules.controllers.service {
+        return Err(Error::ServiceControllerOff);
+    }
+    let name = if name.contains('/') { name.into() } else { format!("{}/{name}", run.kube.default_namespace()) };
+    let preview = Preview::new(run).await?;
+    let service = preview.services.iter().find(|service| service.to_string() == name);
+    let service = service.ok_or_else(|| Error::NoSuchService(name.clone()))?;
+    preview.knowledge.list(Lane::FollowUp).await?;
+    let wish = Wish::of(service, &run.rules.load_balancers);
+    let plan = preview.plan(service, &wish).await?;
+    let node_row = |member: &Member| {
+        let (backend, left_out) = match plan.backend(&wish, member) {
+            Some(Ok(ip)) => (Some(ip), None),
+            Some(Err(absence)) => (None, Some(absence.to_string())),
+            None => (None, Some("the Service gets no backends at present".into())),
+        };
+        NodeRow { node: member.name.clone(), backend, left_out }
+    };
+    let account = preview.knowledge.account();
+    let explanation = Explanation {
+        service: name,
+        node_balancer: plan.balancer.and_then(|id| account.balancers.get(&id)).map(ToString::to_string),
+        settings: decision::settings(service, &run.rules.load_balancers),
+        nodes: preview.members.values().map(node_row).collect(),
+        changes: changes(service, &plan),
+        problems: plan.problems.iter().map(|problem| problem.message.clone()).collect(),
+    };
+    Ok(format.render(&explanation, Explanation::text).into())
+}
+
+impl Explanation {
+    fn text(&self) -> String {
+        let balancer = self.node_balancer.as_deref().unwrap_or("no NodeBalancer");
+        let settings = self.settings.iter().map(|it| [it.name.clone(), it.value.clone(), it.source.into()]);
+        let nodes = self
+            .nodes
+            .iter()
+            .map(|row| [row.node.to_string(), super::or_dash(row.backend), row.left_out.clone().unwrap_or_default()]);
+        let mut paragraphs = vec![
+            format!("Service {} has {balancer}.\n", self.service),
+            table(["SETTING", "VALUE", "SOURCE"], settings),
+            table(["NODE", "BACKEND", "WHY NOT"], nodes),
+        ];
+        let changes = if self.changes.is_empty() { "none".into() } else { self.changes.join("\n         ") };
+        paragraphs.push(format!("Changes: {changes}\n"));
+        paragraphs.extend(self.problems.iter().map(|problem| format!("Warning: {problem}\n")));
+        paragraphs.join("\n")
+    }
+}

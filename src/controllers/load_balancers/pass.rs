@@ -1,0 +1,245 @@
+//! One turn of one Service: plan, read what the plan needs, mark the Service, write, and plan again.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+
+use super::{State, witnesses, writer};
+use crate::{
+    decision::load_balancers::{self as decision, Need, Plan, Problem, Reason, Scene, Wish, Write},
+    kubernetes::{self, Key, Notice, Subject},
+    linode::Error,
+    model::balancing::{BalancerId, Certificate, Ingress, Service},
+    telemetry::BalancerState,
+};
+
+/// A move takes three rounds of writes. More would mean that the writes do not have the effect that we expect.
+const MOST_ROUNDS: usize = 5;
+const CONCURRENT_CHAINS: usize = 8;
+
+pub(super) enum Report {
+    Gone,
+    /// The Service has changed, and the watch brings the next pass.
+    Overtaken,
+    Made(Findings),
+}
+
+pub(super) struct Findings {
+    pub subject: Subject,
+    pub state: BalancerState,
+    pub problems: Vec<Problem>,
+    /// Its details are to be read.
+    pub unread: Option<BalancerId>,
+    /// Nothing may tell us when the cause of a problem goes away.
+    pub must_retry: bool,
+    pub creation_refused: bool,
+}
+
+struct Pass<'a> {
+    state: &'a State<'a>,
+    key: &'a Key,
+    service: Rc<Service>,
+    wish: Wish,
+    certificates: BTreeMap<String, Result<Arc<Certificate>, String>>,
+    satisfied: BTreeSet<Need>,
+    failures: Vec<Problem>,
+    creation_refused: bool,
+}
+
+pub(super) async fn run(state: &State<'_>, key: &Key) -> Report {
+    let Some(service) = state.services.get(key) else { return Report::Gone };
+    let wish = Wish::of(&service, &state.shared.settings.rules.load_balancers);
+    let secrets = if service.wants_balancer { Vec::from_iter(wish.secrets()) } else { Vec::new() };
+    let certificates = state.certificates.get(key, &secrets).await;
+    let mut pass = Pass {
+        state,
+        key,
+        service,
+        wish,
+        certificates,
+        satisfied: BTreeSet::new(),
+        failures: Vec::new(),
+        creation_refused: false,
+    };
+    if let Some(Err(error)) = state.knowledge.listing() {
+        // The listing is retried by itself, and wakes every Service.
+        let problems = vec![read_failed(&error)];
+        return Report::Made(pass.findings(Plan { problems, ..Plan::default() }));
+    }
+    pass.rounds().await.map_or(Report::Overtaken, |plan| Report::Made(pass.findings(plan)))
+}
+
+fn read_failed(error: &Error) -> Problem {
+    Problem::new(Reason::LinodeRequestFailed, format!("cannot read from Linode: {error}"))
+}
+
+impl Pass<'_> {
+    /// Returns the last plan, or `None` if the Service has changed meanwhile.
+    async fn rounds(&mut self) -> Option<Plan> {
+        let mut rounds = 0;
+        loop {
+            let mut plan = self.plan()?;
+            let doubts = self.state.services.doubts(self.key);
+            let unmet = plan.needs.union(&doubts).find(|need| !self.satisfied.contains(need)).copied();
+            match unmet {
+                Some(_) if !self.failures.is_empty() => return Some(plan),
+                Some(need) => {
+                    if self.satisfy(need, &plan).await {
+                        continue;
+                    }
+                    // The backends of a NodeBalancer that is beyond doubt follow the Nodes all the same.
+                    plan = self.plan()?;
+                    if plan.balancer.is_some() && plan.balancer == self.service.marks.record.id {
+                        plan.chains.retain(|chain| chain.iter().all(Write::is_routine));
+                        self.write(&plan).await;
+                    }
+                    return self.plan();
+                }
+                None => {}
+            }
+            if plan.marks != self.service.marks && !self.mark(&plan).await? {
+                return Some(plan);
+            }
+            if plan.chains.is_empty() || !self.failures.is_empty() {
+                return Some(plan);
+            }
+            rounds += 1;
+            if rounds > MOST_ROUNDS {
+                self.failures.push(Problem::new(Reason::LinodeRequestFailed, "the writes do not have their effect"));
+                return Some(plan);
+            }
+            self.write(&plan).await;
+        }
+    }
+
+    fn plan(&self) -> Option<Plan> {
+        let state = self.state;
+        state.services.get(self.key).filter(|latest| latest.version == self.service.version)?;
+        if let Some(id) = self.service.marks.record.id {
+            state.knowledge.account_mut().recognize(id, self.certificates.values().flatten().map(|it| &**it));
+        }
+        Some(state.services.with_all(|services| {
+            decision::plan(&Scene {
+                service: &self.service,
+                wish: &self.wish,
+                options: &state.shared.settings.rules.load_balancers,
+                services,
+                members: &state.members.borrow().0,
+                account: &state.knowledge.account(),
+                certificates: &self.certificates,
+            })
+        }))
+    }
+
+    async fn satisfy(&mut self, need: Need, plan: &Plan) -> bool {
+        let result = match need {
+            Need::Witness => self.witness(!self.satisfied.is_empty()).await,
+            // An API that has lost everything may recover at any time, so an absence needs a witness on both sides.
+            Need::Search if plan.needs.contains(&Need::Witness) => match self.witness(true).await {
+                Ok(()) => self.read(need, plan).await,
+                refusal => refusal,
+            },
+            _ => self.read(need, plan).await,
+        };
+        if let Err(problem) = result {
+            self.failures.push(problem);
+            return false;
+        }
+        self.satisfied.remove(&Need::Witness);
+        self.satisfied.insert(need);
+        self.state.services.set_doubt(self.key, need, false);
+        true
+    }
+
+    async fn read(&self, need: Need, plan: &Plan) -> Result<(), Problem> {
+        let result = self.state.knowledge.satisfy(need, &self.service, plan.balancer.or(plan.marks.record.id)).await;
+        result.map_err(|error| read_failed(&error))
+    }
+
+    async fn witness(&self, fresh: bool) -> Result<(), Problem> {
+        let nodes = &self.state.shared.nodes;
+        let candidates = || witnesses(nodes.all().values().map(|known| (&*known.node, &known.standing)));
+        self.state.witness.confirm(fresh, candidates).await
+    }
+
+    /// Returns whether it worked, or `None` if the Service has changed meanwhile.
+    async fn mark(&mut self, plan: &Plan) -> Option<bool> {
+        let before = self.service.clone();
+        match kubernetes::set_marks(&self.state.shared.kube, &before, plan.marks.clone()).await {
+            Ok(after) => self.service = Rc::new(after),
+            Err(error) if error.is_outdated() => return None,
+            Err(error) => {
+                let message = format!("cannot write the Service: {error}. We need `patch` on services/status");
+                self.failures.push(Problem::new(Reason::ServiceUpdateFailed, message));
+                return Some(false);
+            }
+        }
+        self.state.services.patched(self.key, &before, self.service.clone());
+        if let (Some(old), Some(new)) = (before.marks.ingress.first(), plan.marks.ingress.first())
+            && is_elsewhere(old, new)
+        {
+            let note = format!("the address was {old} and is now {new}, on another NodeBalancer. Update DNS");
+            tracing::warn!(service = %self.service, "{note}");
+            self.state.shared.recorder.record(Notice::warning(self.subject(), "AddressChanged", &note));
+        }
+        Some(true)
+    }
+
+    async fn write(&mut self, plan: &Plan) {
+        let chains = plan.chains.iter().map(|chain| writer::carry_out(self.state, &self.service, chain));
+        let failures: Vec<Vec<_>> = stream::iter(chains).buffered(CONCURRENT_CHAINS).collect().await;
+        let mut writes = plan.chains.iter().flatten();
+        if failures.iter().all(Vec::is_empty) && writes.any(|write| matches!(write, Write::Delete(_))) {
+            // Linode has confirmed the deletion, which says more than any search could.
+            self.satisfied.extend([Need::Balancers, Need::Search]);
+        }
+        for failure in failures.into_iter().flatten() {
+            self.creation_refused = plan.balancer.is_none() && self.service.wants_balancer;
+            self.failures.push(failure.problem);
+            for need in failure.doubts {
+                self.satisfied.remove(&need);
+                self.state.services.set_doubt(self.key, need, true);
+            }
+        }
+    }
+
+    fn subject(&self) -> Subject {
+        Subject::service(&self.service.namespace, &self.service.name, &self.service.uid)
+    }
+
+    fn findings(&self, mut plan: Plan) -> Findings {
+        /// An outage fails every write of a wave, and a few of them tell the story.
+        const FAILURES_SHOWN: usize = 4;
+        let unread = plan.balancer.filter(|_| plan.lacks_details);
+        let is_unannounced = |problem: &Problem| {
+            matches!(
+                problem.reason,
+                Reason::InvalidCertificate | Reason::NodeBalancerLocked | Reason::NodeBalancerNotFound
+            )
+        };
+        let must_retry =
+            !self.failures.is_empty() || plan.needs.contains(&Need::Vpcs) || plan.problems.iter().any(is_unannounced);
+        plan.problems.extend(self.failures.iter().take(FAILURES_SHOWN).cloned());
+        plan.problems.extend(unread.and_then(|id| self.state.knowledge.failure(id)).as_ref().map(read_failed));
+        let state = if !self.service.wants_balancer {
+            BalancerState::Deleting
+        } else if self.service.marks.ingress.is_empty() {
+            BalancerState::Waiting
+        } else if plan.has_failure() {
+            BalancerState::Degraded
+        } else {
+            BalancerState::Ready
+        };
+        let creation_refused = self.creation_refused;
+        Findings { subject: self.subject(), state, problems: plan.problems, unread, must_retry, creation_refused }
+    }
+}
+
+/// `hostname-only-ingress` changes an entry, and not the NodeBalancer that it names.
+fn is_elsewhere(old: &Ingress, new: &Ingress) -> bool {
+    if old.ip.is_some() && new.ip.is_some() { old.ip != new.ip } else { old.hostname != new.hostname }
+}

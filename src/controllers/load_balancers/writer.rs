@@ -1,0 +1,229 @@
+//! Sends a plan's writes, and keeps what we know in step with their replies.
+
+use tokio::sync::Semaphore;
+
+use super::{Echoes, State, knowledge::Entity};
+use crate::{
+    decision::load_balancers::{Account, FirewallRef, Need, Outcome, PortWrite, Problem, Reason, Write},
+    kubernetes::{Notice, Subject},
+    linode::{Client, Error, Lane, PortAddress, Turn, Written},
+    model::balancing::{BalancerId, FirewallId, PortKey, Service},
+};
+
+/// A backend in a request that waits for its turn takes most of a kilobyte.
+const BACKENDS_IN_FLIGHT: u32 = 8192;
+
+pub(super) struct Writer {
+    pub echoes: Echoes,
+    room: Semaphore,
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        Self { echoes: Echoes::default(), room: Semaphore::new(BACKENDS_IN_FLIGHT as usize) }
+    }
+}
+
+pub(super) struct Failure {
+    pub problem: Problem,
+    /// What must be read before the next plan can be trusted.
+    pub doubts: Vec<Need>,
+}
+
+/// Returns the writes that Linode did not confirm. Those that depend on one are left out.
+pub(super) async fn carry_out(state: &State<'_>, service: &Service, chain: &[Write]) -> Vec<Failure> {
+    let mut undone: Vec<&Write> = Vec::new();
+    let mut failures = Vec::new();
+    for write in chain {
+        if undone.iter().any(|earlier| write.depends_on(earlier)) {
+            undone.push(write);
+            continue;
+        }
+        let _room = state.writer.room.acquire_many(backends_in(write).min(BACKENDS_IN_FLIGHT)).await;
+        // Somebody else has changed the NodeBalancer meanwhile, and it is being read again.
+        let Some(written) = send(state, service, write).await else { break };
+        let (outcome, error) = match written {
+            Written::Done(outcome) => {
+                state.shared.metrics.balancer_write(write.action(), "ok");
+                accept(state, service, write, outcome);
+                continue;
+            }
+            Written::Refused(error) => ("refused", error),
+            Written::Unknown(error) => ("unknown", error),
+        };
+        state.shared.metrics.balancer_write(write.action(), outcome);
+        let is_about_the_write = outcome == "refused" && matches!(error, Error::Refused { .. });
+        failures.push(reject(state, write, &error, outcome == "refused"));
+        undone.push(write);
+        // With a bad token or an outage, the rest would fare no better.
+        if !is_about_the_write {
+            break;
+        }
+    }
+    failures
+}
+
+fn backends_in(write: &Write) -> u32 {
+    let count = match write {
+        Write::Create(new, _) => new.ports.iter().map(|port| port.2.len()).sum(),
+        Write::Port { write: PortWrite::Rebuild(_, backends), .. } => backends.len(),
+        _ => 0,
+    };
+    count.try_into().unwrap_or(u32::MAX)
+}
+
+/// `None` if the write refers to something that is no longer known.
+async fn send(state: &State<'_>, service: &Service, write: &Write) -> Option<Written<Outcome>> {
+    let client = state.shared.inventory.client();
+    let turn = &Turn::waiting(Lane::FollowUp);
+    let account = || state.knowledge.account();
+    let resolve = |firewalls: &[FirewallRef]| -> Option<Vec<FirewallId>> {
+        firewalls.iter().map(|firewall| account().firewall_id(firewall)).collect()
+    };
+    if let Write::Port { balancer, .. } = write {
+        account().details.get(balancer)?;
+    }
+    state.writer.echoes.expect(write, &account());
+    let plain = match write {
+        Write::Create(new, firewall) => {
+            let firewall = resolve(firewall.as_slice())?.pop();
+            return Some(client.create_balancer(turn, new, firewall).await.map(Outcome::Balancer));
+        }
+        Write::CreateFirewall(new) => {
+            return Some(client.create_firewall(turn, new, &service.name).await.map(Outcome::Id));
+        }
+        Write::Port { balancer, port, write } => {
+            let address = port_address(&account(), *balancer, *port);
+            return send_to_port(client, turn, (*balancer, *port), address, write).await;
+        }
+        Write::Update { balancer, tags, throttle } => client.update_balancer(turn, *balancer, tags, *throttle).await,
+        Write::Delete(balancer) => client.delete_balancer(turn, *balancer).await,
+        Write::Unreserve(ip) => client.unreserve(turn, *ip).await,
+        Write::SetRules(id, filter) => {
+            let label = account().firewalls.get(id)?.label.clone();
+            client.set_rules(turn, *id, filter, &label, &service.name).await
+        }
+        Write::EnableFirewall(id) => client.enable_firewall(turn, *id).await,
+        Write::DeleteFirewall(id) => client.delete_firewall(turn, *id).await,
+        Write::AttachFirewall(balancer, firewall) => {
+            let firewall = account().firewall_id(firewall)?;
+            client.attach_firewall(turn, firewall, *balancer).await
+        }
+        Write::ReplaceFirewalls(balancer, firewalls) => {
+            client.replace_firewalls(turn, *balancer, &resolve(firewalls)?).await
+        }
+    };
+    Some(plain.map(|()| Outcome::AsSent))
+}
+
+fn port_address(account: &Account, balancer: BalancerId, key: PortKey) -> Option<PortAddress> {
+    let details = account.details.get(&balancer)?;
+    Some(PortAddress { balancer, key, config: details.configs.get(&key)?.id, backend_subnet: details.backend_subnet })
+}
+
+async fn send_to_port(
+    client: &Client,
+    turn: &Turn,
+    (balancer, key): (BalancerId, PortKey),
+    address: Option<PortAddress>,
+    write: &PortWrite,
+) -> Option<Written<Outcome>> {
+    let plain = match write {
+        PortWrite::Open(spec) => return Some(client.open_port(turn, balancer, key, spec).await.map(Outcome::Id)),
+        PortWrite::Add(backend) => return Some(client.add_backend(turn, address?, backend).await.map(Outcome::Id)),
+        PortWrite::Configure(spec) => client.configure_port(turn, address?, spec).await,
+        PortWrite::Close => client.close_port(turn, address?).await,
+        PortWrite::Rebuild(spec, backends) => client.rebuild_port(turn, address?, spec, backends).await,
+        PortWrite::Restore(backend) => client.restore_backend(turn, address?, backend).await,
+        PortWrite::Remove { backend, .. } => client.remove_backend(turn, address?, backend).await,
+    };
+    Some(plain.map(|()| Outcome::AsSent))
+}
+
+/// All whose reads a write outdates.
+fn affected(write: &Write, account: &Account) -> Vec<Entity> {
+    let (balancer, firewalls): (Option<BalancerId>, &[FirewallRef]) = match write {
+        Write::Port { balancer, .. } | Write::Update { balancer, .. } => return vec![Entity::Balancer(*balancer)],
+        Write::SetRules(id, _) | Write::EnableFirewall(id) | Write::DeleteFirewall(id) => {
+            return vec![Entity::Firewall(*id)];
+        }
+        Write::Create(_, firewall) => (None, firewall.as_slice()),
+        Write::Delete(balancer) => (Some(*balancer), &[]),
+        Write::AttachFirewall(balancer, firewall) => (Some(*balancer), std::slice::from_ref(firewall)),
+        Write::ReplaceFirewalls(balancer, firewalls) => (Some(*balancer), firewalls),
+        Write::Unreserve(_) | Write::CreateFirewall(_) => (None, &[]),
+    };
+    let attached = balancer.into_iter().flat_map(|id| account.firewalls_of(id)).map(|firewall| firewall.id);
+    let attaching = firewalls.iter().filter_map(|firewall| account.firewall_id(firewall));
+    attached.chain(attaching).map(Entity::Firewall).chain(balancer.map(Entity::Balancer)).collect()
+}
+
+fn accept(state: &State<'_>, service: &Service, write: &Write, outcome: Outcome) {
+    let mut entities = affected(write, &state.knowledge.account());
+    let tell = |reason, note: String| {
+        let subject = Subject::service(&service.namespace, &service.name, &service.uid);
+        state.shared.recorder.record(Notice::normal(subject, reason, &note));
+    };
+    match (write, &outcome) {
+        (Write::Create(new, _), Outcome::Balancer(balancer)) => {
+            state.writer.echoes.expect_balancer(balancer.id, new);
+            entities.push(Entity::Balancer(balancer.id));
+            tell("NodeBalancerCreated", format!("created {balancer}"));
+        }
+        (Write::CreateFirewall(_), Outcome::Id(id)) => {
+            state.writer.echoes.expect_firewall(FirewallId(*id));
+            entities.push(Entity::Firewall(FirewallId(*id)));
+        }
+        (Write::Delete(id), _) => tell("NodeBalancerDeleted", format!("deleted NodeBalancer {id}")),
+        _ => {}
+    }
+    // A Node that joins is one write for every port of every Service.
+    if write.action() == "backend" {
+        tracing::debug!(%service, "done: {write}");
+    } else {
+        tracing::info!(%service, "done: {write}");
+    }
+    for entity in entities {
+        state.knowledge.touch(entity);
+    }
+    state.knowledge.account_mut().apply(write, outcome);
+}
+
+fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> Failure {
+    for entity in affected(write, &state.knowledge.account()) {
+        state.writer.echoes.cancel(entity);
+    }
+    let is_invalid = is_refusal && matches!(error, Error::Refused { .. });
+    let may_be_stale = !is_refusal || *error == Error::NotFound;
+    let doubts = match write {
+        // A refusal may be for a label that an earlier attempt took.
+        Write::Create(..) | Write::CreateFirewall(_) if may_be_stale || is_invalid => {
+            vec![Need::Search, Need::Firewalls]
+        }
+        Write::Port { balancer, port, write } => {
+            if may_be_stale || (is_invalid && matches!(write, PortWrite::Open(_))) {
+                state.knowledge.distrust(*balancer);
+            } else if is_invalid && let PortWrite::Rebuild(..) = write {
+                refuse_rebuilds(state, *balancer, *port);
+            }
+            Vec::new()
+        }
+        Write::Update { .. } | Write::Delete(_) if may_be_stale => vec![Need::Balancers],
+        _ if may_be_stale => vec![Need::Balancers, Need::Firewalls],
+        _ => Vec::new(),
+    };
+    let cause = match error {
+        Error::NotFound => {
+            "Linode answered 404. Something that it names does not exist, or the token cannot see it".into()
+        }
+        other => other.to_string(),
+    };
+    Failure { problem: Problem::new(Reason::LinodeRequestFailed, format!("cannot {write}: {cause}")), doubts }
+}
+
+/// Single writes get past one bad backend, or a lock that forbids only rebuilds.
+fn refuse_rebuilds(state: &State<'_>, balancer: BalancerId, port: PortKey) {
+    if let Some(config) = state.knowledge.account_mut().config_mut(balancer, port) {
+        config.refuses_rebuild = true;
+    }
+}

@@ -1,0 +1,263 @@
+//! Reads single annotations, as people write them, and notes a problem for each that cannot be read.
+
+use std::{fmt, ops::RangeInclusive};
+
+use ipnet::IpNet;
+
+use super::{
+    Options, Problem, Reason,
+    problem::{quote, some_of},
+};
+use crate::{
+    decision::policy::Selector,
+    model::{
+        Family,
+        address::parse_host,
+        balancing::{ANNOTATION_PREFIX, Service},
+    },
+};
+
+/// Each suffix but `port-N`, with its default where no flag bears on it.
+const KNOWN: [(&str, &str); 35] = [
+    ("default-protocol", "the port's"),
+    ("default-proxy-protocol", "none"),
+    ("proxy-protocol", ""),
+    ("default-algorithm", "roundrobin"),
+    ("default-stickiness", "table; on UDP session"),
+    ("check-type", "connection; on UDP none"),
+    ("check-path", "/"),
+    ("check-body", ""),
+    ("check-interval", "5"),
+    ("check-timeout", "3"),
+    ("check-attempts", "2"),
+    ("check-passive", "true"),
+    ("udp-check-port", "80"),
+    ("throttle", "0"),
+    ("tags", ""),
+    ("nodebalancer-type", "common"),
+    ("reserved-ipv4", ""),
+    ("retain-reserved-ipv4", "true"),
+    ("preserve", "false"),
+    ("nodebalancer-id", ""),
+    ("hostname-only-ingress", "false"),
+    ("enable-ipv6-ingress", "false"),
+    ("enable-ipv6-backends", "false"),
+    ("backend-subnet-id", ""),
+    ("backend-vpc-name", ""),
+    ("backend-subnet-name", ""),
+    ("backend-ipv4-range", ""),
+    ("frontend-subnet-id", ""),
+    ("frontend-vpc-name", ""),
+    ("frontend-subnet-name", ""),
+    ("frontend-ipv4-range", ""),
+    ("frontend-ipv6-range", ""),
+    ("firewall-id", ""),
+    ("firewall-acl", ""),
+    ("port-N", ""),
+];
+
+/// To take one of these for unset could open a port or lose an address, so a blank or misspelt one is unreadable.
+const GUARDS: [&str; 4] = ["firewall-id", "firewall-acl", "preserve", "retain-reserved-ipv4"];
+const MISSPELLING_DISTANCE: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Given<T> {
+    Absent,
+    Unreadable,
+    Value(T),
+}
+
+impl<T> Given<T> {
+    /// `None` means that the setting stays as it is.
+    pub fn or(self, default: T) -> Option<T> {
+        match self {
+            Self::Absent => Some(default),
+            Self::Unreadable => None,
+            Self::Value(value) => Some(value),
+        }
+    }
+
+    pub fn or_given(self, other: Self) -> Self {
+        if matches!(self, Self::Absent) { other } else { self }
+    }
+
+    pub fn value(self) -> Option<T> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+}
+
+pub(super) struct Reader<'a> {
+    pub service: &'a Service,
+    pub problems: Vec<Problem>,
+}
+
+impl<'a> Reader<'a> {
+    /// Notes the suffixes that mean nothing.
+    pub fn new(service: &'a Service) -> Self {
+        let mut reader = Self { service, problems: Vec::new() };
+        for suffix in unknown_suffixes(service) {
+            let nearest = nearest(suffix, KNOWN.map(|(known, _)| known));
+            let message = format!(
+                "there is no annotation {}. The nearest is {ANNOTATION_PREFIX}{nearest}",
+                quote(&format!("{ANNOTATION_PREFIX}{suffix}"))
+            );
+            let stands_in = reader.is_misspelt_guard(nearest);
+            reader.note(if stands_in { Reason::InvalidAnnotation } else { Reason::UnknownAnnotation }, message);
+        }
+        reader
+    }
+
+    /// `parse` gets the trimmed text, and its error says what to write instead.
+    pub fn read<T>(&mut self, suffix: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Given<T> {
+        let Some(text) = self.service.annotations.get(suffix) else {
+            return if self.is_misspelt_guard(suffix) { Given::Unreadable } else { Given::Absent };
+        };
+        // Charts render an unset value as an empty one.
+        if text.trim().is_empty() && !GUARDS.contains(&suffix) {
+            return Given::Absent;
+        }
+        match parse(text.trim()) {
+            Ok(value) => Given::Value(value),
+            Err(fix) => {
+                self.refuse(suffix, fix);
+                Given::Unreadable
+            }
+        }
+    }
+
+    pub fn refuse(&mut self, suffix: &str, fix: impl fmt::Display) {
+        let text = self.service.annotations.get(suffix).map_or("", |text| text.trim());
+        self.note(Reason::InvalidAnnotation, format!("{ANNOTATION_PREFIX}{suffix} is {}: {fix}", quote(text)));
+    }
+
+    pub fn note(&mut self, reason: Reason, message: impl fmt::Display) {
+        let problem = Problem::new(reason, message);
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    fn is_misspelt_guard(&self, suffix: &str) -> bool {
+        GUARDS.contains(&suffix)
+            && !self.service.annotations.contains_key(suffix)
+            && unknown_suffixes(self.service)
+                .any(|unknown| strsim::osa_distance(unknown, suffix) <= MISSPELLING_DISTANCE)
+    }
+}
+
+fn unknown_suffixes(service: &Service) -> impl Iterator<Item = &str> {
+    let is_known = |suffix: &str| KNOWN.iter().any(|(known, _)| *known == suffix) || port_of(suffix).is_some();
+    service.annotations.keys().map(String::as_str).filter(move |suffix| !is_known(suffix))
+}
+
+/// The N of `port-N`.
+pub(super) fn port_of(suffix: &str) -> Option<u16> {
+    let digits = suffix.strip_prefix("port-")?;
+    digits.parse().ok().filter(|_| !digits.starts_with(['0', '+']))
+}
+
+pub(super) fn nearest<const N: usize>(text: &str, known: [&'static str; N]) -> &'static str {
+    // People leave out `default-`, which is a longer way off than many other names.
+    let distance = |name: &str| {
+        let short = name.strip_prefix("default-").unwrap_or(name);
+        strsim::osa_distance(text, name).min(strsim::osa_distance(text, short))
+    };
+    known.into_iter().min_by_key(|name| distance(name)).unwrap_or_default()
+}
+
+pub(super) fn word<T: Copy + fmt::Display>(choices: &[T]) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let choice = choices.iter().find(|choice| choice.to_string().eq_ignore_ascii_case(text));
+        choice.copied().ok_or_else(|| format!("use one of {}", some_of(choices)))
+    }
+}
+
+pub(super) fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "t" | "1" | "yes" => Ok(true),
+        "false" | "f" | "0" | "no" => Ok(false),
+        _ => Err("use true or false".into()),
+    }
+}
+
+pub(super) fn number(range: RangeInclusive<u16>) -> impl Fn(&str) -> Result<u16, String> {
+    move |text| {
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| format!("use a whole number from {} to {}", range.start(), range.end()))
+    }
+}
+
+pub(super) fn id(text: &str) -> Result<u64, String> {
+    text.parse().ok().filter(|id| *id > 0).ok_or_else(|| "use the numeric ID, or remove the annotation".into())
+}
+
+/// Host bits are cleared, and a bare address is a network of one.
+pub(super) fn network(family: Family) -> impl Fn(&str) -> Result<IpNet, String> {
+    move |text| {
+        let example = if family == Family::V4 { "10.100.0.0/30" } else { "2001:db8::/64" };
+        let network = parse_host(text).filter(|network| Family::of(network.addr()) == family);
+        network.map(|network| network.trunc()).ok_or_else(|| format!("write a network like {example}"))
+    }
+}
+
+/// One line of `explain`.
+#[derive(Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+    pub source: &'static str,
+}
+
+/// Each setting that has a value, with where that comes from.
+pub fn settings(service: &Service, options: &Options) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    let ports = service.annotations.keys().filter(|suffix| port_of(suffix).is_some());
+    for (name, default) in KNOWN.into_iter().chain(ports.map(|suffix| (suffix.as_str(), ""))) {
+        let given = service.annotations.get(name).map(|text| text.trim()).filter(|text| !text.is_empty());
+        let from_flag = flag_for(name, options).filter(|(value, _)| value != default && !value.is_empty());
+        let mut add = |value, source| settings.push(Setting { name: name.into(), value, source });
+        match from_flag {
+            Some((value, flag)) if given.is_none() || name == "tags" => add(value, flag),
+            None if given.is_none() && !default.is_empty() => add(default.into(), "default"),
+            _ => {}
+        }
+        if let Some(text) = given {
+            add(quote(text), "annotation");
+        }
+    }
+    if let Some(selector) = &service.node_selector {
+        settings.push(Setting { name: "node-selector".into(), value: quote(selector), source: "annotation" });
+    }
+    if !service.source_ranges.is_empty() {
+        let value = quote(&service.source_ranges.join(","));
+        settings.push(Setting { name: "loadBalancerSourceRanges".into(), value, source: "spec" });
+    }
+    settings
+}
+
+fn flag_for(suffix: &str, options: &Options) -> Option<(String, &'static str)> {
+    Some(match (suffix, &options.backend_subnet) {
+        ("tags", _) => (Vec::from_iter(options.common_tags()).join(","), "--cluster-name, --nodebalancer-tags"),
+        ("nodebalancer-type", _) => (options.kind.to_string(), "--default-nodebalancer-type"),
+        ("hostname-only-ingress", _) => (options.hostname_only.to_string(), "LINODE_HOSTNAME_ONLY_INGRESS"),
+        ("enable-ipv6-ingress", _) => (options.ipv6_ingress.to_string(), "--enable-ipv6-for-loadbalancers"),
+        ("enable-ipv6-backends", _) => (options.ipv6_backends.to_string(), "--enable-ipv6-for-nodebalancer-backends"),
+        ("backend-subnet-id", Some(Selector::Id(id))) => (id.to_string(), "--nodebalancer-backend-ipv4-subnet-id"),
+        ("backend-subnet-name", Some(Selector::Name(name))) => {
+            (name.clone(), "--nodebalancer-backend-ipv4-subnet-name")
+        }
+        ("backend-subnet-name", None) => (describe(options.cluster_subnet.as_ref()?), "--subnet-names, --subnet-ids"),
+        ("backend-vpc-name", _) => (describe(options.vpc.as_ref()?), "--vpc-names, --vpc-ids"),
+        ("backend-ipv4-range", _) => {
+            (format!("a /30 of {}", options.backend_range?), "--nodebalancer-backend-ipv4-subnet")
+        }
+        _ => return None,
+    })
+}
+
+pub(super) fn describe(selector: &Selector) -> String {
+    match selector {
+        Selector::Name(name) => quote(name),
+        Selector::Id(id) => id.to_string(),
+    }
+}

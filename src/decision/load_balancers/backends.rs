@@ -1,0 +1,130 @@
+//! Which Nodes are behind a port, and the writes that get there.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use super::{Path, PortWrite, Problem, Reason, Scene, member::Absence, problem::some_of};
+use crate::{
+    fingerprint,
+    model::{
+        LabelSelector,
+        balancing::{Backend, Kind, PortSpec},
+    },
+};
+
+/// More changes than this are one rebuild, which reloads the port and must be read back.
+const SINGLE_WRITES: usize = 4;
+
+/// The addresses that all ports of one NodeBalancer send to.
+pub(super) struct Pool<'a> {
+    targets: BTreeMap<IpAddr, &'a Arc<str>>,
+    /// These stay where they are backends already.
+    tolerated: BTreeSet<IpAddr>,
+    limit: usize,
+    /// Makes different Services pick different Nodes when there are too many.
+    seed: &'a str,
+}
+
+impl<'a> Pool<'a> {
+    pub fn new(scene: &Scene<'a>, region: &str, path: Path, kind: Kind, problems: &mut Vec<Problem>) -> Self {
+        let everyone = LabelSelector::default();
+        let selector = scene.wish.selector.as_ref();
+        let mut targets = BTreeMap::new();
+        let mut tolerated = BTreeSet::new();
+        let mut lacking = Vec::new();
+        let mut waiting = false;
+        for member in scene.members.values() {
+            match member.address(selector.unwrap_or(&everyone), region, path) {
+                // With an unreadable selector no Node is known to be wanted, but those that leave still go.
+                Ok(ip) if selector.is_none() => _ = tolerated.insert(ip),
+                Ok(ip) => _ = targets.insert(ip, &member.backend_label),
+                Err(Absence::Unknown) => {
+                    tolerated.extend(&member.unverified);
+                    waiting = true;
+                }
+                Err(Absence::NoAddress) => {
+                    tolerated.extend(&member.unverified);
+                    lacking.push(&member.name);
+                }
+                Err(_) => {}
+            }
+        }
+        if !lacking.is_empty() {
+            let message = format!(
+                "Node {} is no backend: its instance has no active {path} address. Give it one, or label the Node \
+                 node.kubernetes.io/exclude-from-external-load-balancers",
+                some_of(&lacking)
+            );
+            problems.push(Problem::new(Reason::NodesLeftOut, message));
+        }
+        if targets.is_empty() && selector.is_some() && !waiting {
+            let message = format!(
+                "no initialized Node in {region} that counts for this Service has a {path} address. Backends that \
+                 exist stay. `linode-node-ccm explain service/{}` gives each Node's reason",
+                scene.service
+            );
+            problems.push(Problem::new(Reason::NoBackends, message));
+        }
+        Self { targets, tolerated, limit: kind.backends_per_port(), seed: &scene.service.uid }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty()
+    }
+
+    /// All the backends of a port that has none yet.
+    pub fn fresh(&self, node_port: u16) -> Vec<Backend> {
+        self.additions(&BTreeSet::new(), node_port)
+    }
+
+    fn additions(&self, present: &BTreeSet<IpAddr>, port: u16) -> Vec<Backend> {
+        let missing = self.targets.iter().filter(|(ip, _)| !present.contains(ip));
+        let backend =
+            |(&ip, &label): (&IpAddr, &&Arc<str>)| Backend { id: None, ip, port, label: label.clone(), standard: true };
+        let room = self.limit.saturating_sub(present.len());
+        let mut additions = Vec::from_iter(missing.map(backend).filter(|_| room > 0));
+        if additions.len() > room {
+            additions.sort_by_cached_key(|backend| fingerprint(&(self.seed, backend.ip)));
+            additions.truncate(room);
+        }
+        additions
+    }
+
+    /// `rebuild` is what to send with a whole list, if one can be sent.
+    pub fn writes(&self, current: &[Backend], node_port: u16, rebuild: Option<&PortSpec>) -> Vec<PortWrite> {
+        let mut present = BTreeSet::new();
+        let (kept, unwanted): (Vec<&Backend>, Vec<_>) = current.iter().partition(|backend| {
+            let wanted = self.targets.contains_key(&backend.ip) || self.tolerated.contains(&backend.ip);
+            wanted && backend.port == node_port && present.insert(backend.ip)
+        });
+        let additions = self.additions(&present, node_port);
+        if kept.is_empty() && additions.is_empty() {
+            return Vec::new();
+        }
+        let standard = |backend: &Backend| Backend { standard: true, ..backend.clone() };
+        let altered = Vec::from_iter(kept.iter().filter(|backend| !backend.standard));
+        let room = self.limit.saturating_sub(current.len());
+        let is_wave = additions.len() + unwanted.len() + altered.len() > SINGLE_WRITES || additions.len() > room;
+
+        if let Some(spec) = rebuild.filter(|_| is_wave) {
+            // Without its ID a backend would be replaced. The list is being read back, so wait for that.
+            if kept.iter().any(|backend| backend.id.is_none()) {
+                return Vec::new();
+            }
+            let backends = kept.into_iter().map(standard).chain(additions).collect();
+            return vec![PortWrite::Rebuild(spec.clone(), backends)];
+        }
+        let replaced = kept.is_empty();
+        let mut writes = Vec::from_iter(additions.into_iter().take(room).map(PortWrite::Add));
+        // A full list of wrong backends has no room to add first, so all but one of them go.
+        let spared = usize::from(replaced && writes.is_empty());
+        let restorable = altered.into_iter().filter(|backend| backend.id.is_some());
+        writes.extend(restorable.map(|backend| PortWrite::Restore(standard(backend))));
+        let removable = unwanted.into_iter().skip(spared).filter(|backend| backend.id.is_some());
+        writes.extend(removable.map(|backend| PortWrite::Remove { backend: backend.clone(), replaced }));
+        writes
+    }
+}

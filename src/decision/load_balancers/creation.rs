@@ -1,0 +1,79 @@
+//! A Service that has no NodeBalancer. It gets one with all its ports, behind its firewall, or it waits.
+
+use super::{
+    FirewallRef, Need, Path, Plan, Problem, Reason, Scene, Write,
+    backends::Pool,
+    firewalls::{self, Goal},
+    identity, networks, ports,
+};
+use crate::model::balancing::{Kind, NewBalancer, VpcLink};
+
+pub(super) fn create(scene: &Scene<'_>, plan: &mut Plan) {
+    let keys = scene.wish.ports.iter().flatten().map(|port| port.key).collect();
+    let goal = Goal::new(scene, keys, &mut plan.problems);
+    let Some(new) = new_balancer(scene, plan).filter(|_| !plan.has_failure()) else { return };
+
+    let mut chain = Vec::new();
+    let firewall = match goal {
+        Goal::Unknown => return,
+        Goal::Open => None,
+        Goal::Users(id) => {
+            plan.marks.record.attached_firewalls.insert(id);
+            Some(FirewallRef::Existing(id))
+        }
+        Goal::Own(filter) => Some(firewalls::prepare(scene, &filter, plan.marks.record.id, &mut chain)),
+    };
+    // Rules that an earlier attempt left may have been edited since.
+    if !firewalls::own_on(scene, &[]).is_empty() {
+        plan.needs.insert(Need::Firewalls);
+    }
+    chain.push(Write::Create(Box::new(new), firewall));
+    plan.add_chain(chain);
+    plan.needs.insert(Need::Witness);
+    plan.marks.finalizer = true;
+}
+
+fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
+    let wish = scene.wish;
+    let kind = wish.kind.unwrap_or(scene.options.kind);
+    let asked_path = plan.accept(networks::asked_path(scene));
+    let frontend = plan.accept(networks::frontend_subnet(scene));
+    let (Some(asked_path), Some(frontend)) = (asked_path, frontend) else {
+        plan.needs.insert(Need::Vpcs);
+        return None;
+    };
+    let region = plan.accept(networks::region(scene))??;
+    let path = asked_path.unwrap_or_else(|| networks::natural_path(scene, region));
+    plan.placement = Some((region.into(), path));
+    let pool = Pool::new(scene, region, path, kind, &mut plan.problems);
+    let wanted = wish.ports.as_ref()?;
+    let specs = Vec::from_iter(wanted.iter().map(|port| ports::new_spec(scene, port, kind, &mut plan.problems)));
+    if pool.is_empty() {
+        return None;
+    }
+    if kind != Kind::Common && path == Path::Private {
+        plan.problems.push(Problem::new(
+            Reason::NoBackends,
+            "a premium NodeBalancer cannot send to Linode private addresses. Name the Nodes' VPC in --vpc-names or \
+             backend-vpc-name, or set enable-ipv6-backends",
+        ));
+    }
+    if kind == Kind::Common && frontend.is_some() {
+        let message = "a frontend in a VPC needs a premium NodeBalancer. Set nodebalancer-type to premium";
+        plan.problems.push(Problem::new(Reason::InvalidAnnotation, message));
+    }
+    let port_with_backends =
+        |(port, spec): (&super::wish::PortWish, Option<_>)| Some((port.key, spec?, pool.fresh(port.node_port?)));
+    let frontend_link = |subnet| VpcLink { subnet, ipv4: wish.frontend.ipv4, ipv6: wish.frontend.ipv6, cut: false };
+    Some(NewBalancer {
+        label: identity::balancer_label(scene.service, scene.options),
+        region: region.into(),
+        kind,
+        tags: wish.tags.clone()?,
+        throttle: wish.throttle?,
+        reserved_ipv4: wish.reserved_ipv4,
+        backend_vpc: path.subnet().map(|subnet| networks::backend_link(scene, subnet)),
+        frontend_vpc: frontend.map(frontend_link),
+        ports: wanted.iter().zip(specs).map(port_with_backends).collect::<Option<_>>()?,
+    })
+}

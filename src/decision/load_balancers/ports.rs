@@ -1,0 +1,68 @@
+//! The writes for the ports of a NodeBalancer.
+
+use std::sync::Arc;
+
+use super::{PortWrite, Problem, Reason, Scene, backends::Pool, wish::PortWish};
+use crate::{
+    fingerprint,
+    model::balancing::{Certificate, Config, Kind, PortSpec, Protocol},
+};
+
+fn certificate(scene: &Scene<'_>, port: &PortWish) -> Option<Arc<Certificate>> {
+    scene.certificates.get(port.secret.as_ref()?)?.clone().ok()
+}
+
+/// What a port that does not exist yet is made with. `None` if it must wait, for a reason that is among the problems.
+pub(super) fn new_spec(
+    scene: &Scene<'_>,
+    port: &PortWish,
+    kind: Kind,
+    problems: &mut Vec<Problem>,
+) -> Option<PortSpec> {
+    if port.key.udp && kind == Kind::Common {
+        let message = format!(
+            "port {} needs a premium NodeBalancer, which costs more and is never chosen unasked. Set \
+             nodebalancer-type to premium on a new Service",
+            port.key
+        );
+        problems.push(Problem::new(Reason::UnsupportedPort, message));
+        return None;
+    }
+    let spec = PortSpec { settings: port.settings(None)?, certificate: certificate(scene, port) };
+    is_whole(&spec).then_some(spec)
+}
+
+/// What an existing port should have. Whatever cannot be had stays as it is.
+pub(super) fn next_spec(scene: &Scene<'_>, port: &PortWish, config: &Config) -> PortSpec {
+    let certificate = certificate(scene, port);
+    let can_be_https = certificate.is_some() || config.settings.protocol == Protocol::Https;
+    let settings = port.settings(Some(&config.settings));
+    let settings = settings.filter(|settings| settings.protocol != Protocol::Https || can_be_https);
+    let settings = settings.unwrap_or_else(|| config.settings.clone());
+    PortSpec { certificate: certificate.filter(|_| settings.protocol == Protocol::Https), settings }
+}
+
+/// Whether it can be sent in full. Nothing says that a rebuild keeps the fields that it leaves out.
+fn is_whole(spec: &PortSpec) -> bool {
+    spec.settings.is_valid() && (spec.settings.protocol != Protocol::Https || spec.certificate.is_some())
+}
+
+pub(super) fn opening(spec: &PortSpec, node_port: u16, pool: &Pool<'_>) -> Vec<PortWrite> {
+    let mut writes = vec![PortWrite::Open(spec.clone())];
+    writes.extend(pool.writes(&[], node_port, Some(spec)));
+    writes
+}
+
+pub(super) fn updating(spec: &PortSpec, node_port: Option<u16>, config: &Config, pool: &Pool<'_>) -> Vec<PortWrite> {
+    let renewed = spec.certificate.as_ref().is_some_and(|certificate| {
+        certificate.fingerprint != config.fingerprint
+            || config.chain.is_some_and(|chain| chain != fingerprint(&certificate.chain))
+    });
+    let differs = renewed || spec.settings.in_effect() != config.settings.in_effect();
+    let rebuild = Some(spec).filter(|spec| is_whole(spec) && !config.refuses_rebuild);
+    let mut writes = node_port.map_or_else(Vec::new, |node_port| pool.writes(&config.backends, node_port, rebuild));
+    if differs && spec.settings.is_valid() && !matches!(writes[..], [PortWrite::Rebuild(..)]) {
+        writes.insert(0, PortWrite::Configure(spec.clone()));
+    }
+    writes
+}

@@ -1,0 +1,57 @@
+//! What stands in a Service's way. Each problem becomes an Event on it.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum Reason {
+    InvalidAnnotation,
+    UnknownAnnotation,
+    /// It is valid, and has no effect or perhaps not the one that was meant.
+    SettingIgnored,
+    SettingFixedForLife,
+    UnsupportedPort,
+    InvalidCertificate,
+    NodeBalancerNotFound,
+    NodeBalancerInUse,
+    NodeBalancerLocked,
+    NoRegion,
+    NoBackends,
+    NodesLeftOut,
+    FirewallNotApplied,
+    AccountNotConfirmed,
+    LinodeRequestFailed,
+    ServiceUpdateFailed,
+}
+
+impl Reason {
+    /// False for advice: the Service gets what it asks for, as far as anything can give it.
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::UnknownAnnotation | Self::SettingIgnored | Self::SettingFixedForLife | Self::NodesLeftOut)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+}
+
+/// A user's text, escaped and cut short so that the rest of the message fits an Event.
+pub(super) fn quote(text: &str) -> String {
+    const LONGEST: usize = 160;
+    let shown = &text[..text.floor_char_boundary(LONGEST)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
+}
+
+/// The first few of a list that may be long.
+pub(super) fn some_of<T: fmt::Display>(items: &[T]) -> String {
+    const SHOWN: usize = 8;
+    let shown = Vec::from_iter(items.iter().take(SHOWN).map(ToString::to_string)).join(", ");
+    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
+}

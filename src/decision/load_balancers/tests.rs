@@ -1,0 +1,8 @@
+//! Tables and properties, over one Service in a model account.
+
+mod annotations;
+mod backends;
+mod firewalls;
+mod lifecycle;
+mod properties;
+mod stage;

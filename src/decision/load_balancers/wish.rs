@@ -1,0 +1,161 @@
+//! All that a Service asks for, as one typed value.
+//!
+//! Throughout, `None` stands for a setting that could not be read. An existing NodeBalancer keeps what it has for
+//! that setting, and a new one waits.
+
+mod access;
+mod ports;
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+    num::IntErrorKind,
+};
+
+pub(super) use access::Access;
+use ipnet::IpNet;
+pub(super) use ports::PortWish;
+
+use super::{
+    Options, Problem, Reason,
+    annotations::{Given, Reader, boolean, id, network, word},
+    problem::quote,
+};
+use crate::{
+    decision::{eligibility::NODE_SELECTOR, policy::Selector},
+    model::{
+        Family, LabelSelector,
+        address::parse_host,
+        balancing::{BalancerId, Kind, Service},
+    },
+};
+
+const MAX_THROTTLE: u8 = 20;
+const MAX_TAGS: usize = 100;
+
+#[derive(Debug)]
+pub struct Wish {
+    pub(super) ports: Option<Vec<PortWish>>,
+    pub(super) selector: Option<LabelSelector>,
+    pub(super) access: Option<Access>,
+    pub(super) throttle: Option<u8>,
+    pub(super) tags: Option<Vec<String>>,
+    pub(super) hostname_only: Option<bool>,
+    pub(super) ipv6_ingress: Option<bool>,
+    pub(super) preserve: bool,
+    pub(super) retain_address: bool,
+    pub(super) named: Option<BalancerId>,
+    // The rest counts only at creation, which no unreadable setting gets past. So `None` here is "not given".
+    pub(super) kind: Option<Kind>,
+    pub(super) reserved_ipv4: Option<IpAddr>,
+    pub(super) ipv6_backends: Option<bool>,
+    pub(super) backend: Side,
+    pub(super) frontend: Side,
+    pub(super) problems: Vec<Problem>,
+}
+
+/// What the `backend-*` or `frontend-*` annotations say.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Side {
+    pub vpc: Option<Selector>,
+    pub subnet: Option<Selector>,
+    pub ipv4: Option<IpNet>,
+    pub ipv6: Option<IpNet>,
+}
+
+impl Wish {
+    pub fn of(service: &Service, options: &Options) -> Self {
+        let mut reader = Reader::new(service);
+        let ports = ports::read(&mut reader);
+        Self {
+            access: access::read(&mut reader),
+            selector: selector(&mut reader),
+            throttle: reader.read("throttle", throttle).or(0),
+            tags: reader.read("tags", |text| tags(options, text)).or(tags(options, "").unwrap_or_default()),
+            hostname_only: reader.read("hostname-only-ingress", boolean).or(options.hostname_only),
+            ipv6_ingress: reader.read("enable-ipv6-ingress", boolean).or(options.ipv6_ingress),
+            preserve: reader.read("preserve", boolean).or(false).unwrap_or(true),
+            retain_address: reader.read("retain-reserved-ipv4", boolean).or(true).unwrap_or(true),
+            named: reader.read("nodebalancer-id", id).value().map(BalancerId),
+            kind: reader.read("nodebalancer-type", word(&Kind::ALL)).value(),
+            reserved_ipv4: reader.read("reserved-ipv4", address).value(),
+            ipv6_backends: reader.read("enable-ipv6-backends", boolean).value(),
+            backend: backend(&mut reader, options),
+            frontend: frontend(&mut reader),
+            ports,
+            problems: reader.problems,
+        }
+    }
+
+    /// The TLS Secrets, in the Service's namespace, that its ports name.
+    pub fn secrets(&self) -> BTreeSet<&str> {
+        self.ports.iter().flatten().filter_map(|port| port.secret.as_deref()).collect()
+    }
+}
+
+fn selector(reader: &mut Reader<'_>) -> Option<LabelSelector> {
+    let text = reader.service.node_selector.as_deref().unwrap_or_default();
+    let refuse = |error| reader.note(Reason::InvalidAnnotation, format!("{NODE_SELECTOR} is {}: {error}", quote(text)));
+    text.parse::<LabelSelector>().map_err(refuse).ok()
+}
+
+fn throttle(text: &str) -> Result<u8, String> {
+    match text.parse::<i8>() {
+        Ok(number) => Ok(u8::try_from(number).unwrap_or(0).min(MAX_THROTTLE)),
+        Err(error) if *error.kind() == IntErrorKind::PosOverflow => Ok(MAX_THROTTLE),
+        Err(error) if *error.kind() == IntErrorKind::NegOverflow => Ok(0),
+        Err(_) => Err(format!("use a whole number from 0 (off) to {MAX_THROTTLE}")),
+    }
+}
+
+/// The whole set. Linode takes tags that differ only in case for one.
+fn tags(options: &Options, text: &str) -> Result<Vec<String>, String> {
+    let given = Vec::from_iter(text.split([',', '\n']).map(str::trim).filter(|tag| !tag.is_empty()));
+    if given.len() > MAX_TAGS || given.iter().any(|tag| tag.chars().count() > Options::MAX_TAG_LENGTH) {
+        return Err(format!("give at most {MAX_TAGS} tags of up to {} characters", Options::MAX_TAG_LENGTH));
+    }
+    let mut seen = BTreeSet::new();
+    Ok(options.common_tags().chain(given).filter(|tag| seen.insert(tag.to_lowercase())).map(String::from).collect())
+}
+
+fn address(text: &str) -> Result<IpAddr, String> {
+    let host = parse_host(text).filter(|host| host.addr().is_ipv4() && u32::from(host.prefix_len()) == Ipv4Addr::BITS);
+    host.map(|host| host.addr()).ok_or_else(|| "write one reserved IPv4 address, like 203.0.113.10".into())
+}
+
+fn side(reader: &mut Reader<'_>, side: &str) -> Side {
+    let name = |text: &str| Ok(Selector::Name(text.into()));
+    let by_id = reader.read(&format!("{side}-subnet-id"), |text| id(text).map(Selector::Id));
+    let by_name = reader.read(&format!("{side}-subnet-name"), name);
+    Side {
+        vpc: reader.read(&format!("{side}-vpc-name"), name).value().filter(|_| by_id == Given::Absent),
+        subnet: by_id.or_given(by_name).value(),
+        ipv4: reader.read(&format!("{side}-ipv4-range"), network(Family::V4)).value(),
+        ipv6: None,
+    }
+}
+
+fn backend(reader: &mut Reader<'_>, options: &Options) -> Side {
+    let backend = side(reader, "backend");
+    if let (Some(range), Some(outer)) = (backend.ipv4, options.backend_range)
+        && !outer.contains(&range)
+    {
+        reader.refuse("backend-ipv4-range", format!("use a range inside --nodebalancer-backend-ipv4-subnet, {outer}"));
+    }
+    backend
+}
+
+fn frontend(reader: &mut Reader<'_>) -> Side {
+    let ipv6 = reader.read("frontend-ipv6-range", network(Family::V6)).value();
+    let frontend = Side { ipv6, ..side(reader, "frontend") };
+    let placed = matches!((&frontend.vpc, &frontend.subnet), (_, Some(Selector::Id(_))) | (Some(_), Some(_)));
+    if placed || frontend == Side::default() {
+        return frontend;
+    }
+    reader.note(
+        Reason::InvalidAnnotation,
+        "the frontend-* annotations name no subnet: give frontend-subnet-id, or frontend-vpc-name with \
+         frontend-subnet-name",
+    );
+    Side::default()
+}

@@ -1,0 +1,102 @@
+//! Services that have or want a NodeBalancer: what we read of them, and the one patch that we send.
+
+use k8s_openapi::api::core::v1 as core;
+use kube::Client;
+use serde_json::{Value, json};
+
+use super::{Error, Key, patch_version};
+use crate::{
+    decision::eligibility::NODE_SELECTOR,
+    model::balancing::{ANNOTATION_PREFIX, Ingress, Marks, PortKey, Record, Service, ServicePort},
+};
+
+const RECORD: &str = "node.k8s.linode.com/nodebalancer";
+/// Upstream's, so that the Go CCM and we can each finish what the other began.
+const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+/// The older form of `spec.loadBalancerSourceRanges`, which Kubernetes still reads.
+const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+
+/// `None` for a Service that is none of our business.
+pub fn balanced_service(core::Service { metadata, spec, status }: core::Service) -> Option<Service> {
+    let spec = spec?;
+    let uid = metadata.uid?;
+    let mut annotations = metadata.annotations.unwrap_or_default();
+    let record = annotations.get(RECORD).map(|text| Record::parse(text, &uid)).unwrap_or_default();
+    let (ours, other_finalizers): (Vec<_>, Vec<_>) =
+        metadata.finalizers.into_iter().flatten().partition(|finalizer| finalizer == FINALIZER);
+    // Controllers of other classes use the same finalizer.
+    let foreign = spec.load_balancer_class.is_some();
+    let wants_balancer =
+        spec.type_.as_deref() == Some("LoadBalancer") && !foreign && metadata.deletion_timestamp.is_none();
+    if !wants_balancer && record == Record::default() && (foreign || ours.is_empty()) {
+        return None;
+    }
+
+    let mut source_ranges = spec.load_balancer_source_ranges.unwrap_or_default();
+    if let Some(list) = annotations.get(SOURCE_RANGES).filter(|_| source_ranges.is_empty()) {
+        source_ranges = list.split(',').filter(|range| !range.trim().is_empty()).map(String::from).collect();
+    }
+    let entries = status.and_then(|status| status.load_balancer?.ingress).filter(|_| !foreign).unwrap_or_default();
+    let own_annotation =
+        |(key, value): (String, String)| Some((key.to_lowercase().strip_prefix(ANNOTATION_PREFIX)?.into(), value));
+    Some(Service {
+        namespace: metadata.namespace?,
+        name: metadata.name?,
+        uid,
+        version: metadata.resource_version?,
+        created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
+        wants_balancer,
+        node_selector: annotations.remove(NODE_SELECTOR),
+        annotations: annotations.into_iter().filter_map(own_annotation).collect(),
+        ports: spec.ports.iter().flatten().filter_map(port).collect(),
+        source_ranges,
+        requested_ip: spec.load_balancer_ip.filter(|ip| !ip.is_empty()),
+        marks: Marks { finalizer: !ours.is_empty(), record, ingress: entries.into_iter().map(ingress).collect() },
+        other_finalizers,
+    })
+}
+
+fn port(port: &core::ServicePort) -> Option<ServicePort> {
+    let protocol = port.protocol.as_deref();
+    Some(ServicePort {
+        key: PortKey { number: port.port.try_into().ok()?, udp: protocol == Some("UDP") },
+        sctp: protocol == Some("SCTP"),
+        node_port: port.node_port.and_then(|number| number.try_into().ok()).filter(|number| *number > 0),
+    })
+}
+
+fn ingress(entry: core::LoadBalancerIngress) -> Ingress {
+    Ingress {
+        hostname: entry.hostname.filter(|hostname| !hostname.is_empty()),
+        ip: entry.ip.and_then(|ip| ip.parse().ok()),
+        proxy: entry.ip_mode.as_deref() == Some("Proxy"),
+    }
+}
+
+/// Returns the Service as it is afterwards. `services/status` takes finalizers and annotations too, and the Go CCM's
+/// role allows nothing else.
+pub async fn set_marks(client: &Client, service: &Service, marks: Marks) -> Result<Service, Error> {
+    let mut patch = json!({ "metadata": {} });
+    if marks.finalizer != service.marks.finalizer {
+        let others = service.other_finalizers.iter().map(String::as_str);
+        patch["metadata"]["finalizers"] = others.chain(marks.finalizer.then_some(FINALIZER)).collect();
+    }
+    if marks.record != service.marks.record {
+        patch["metadata"]["annotations"] = json!({ RECORD: marks.record.format(&service.uid) });
+    }
+    if marks.ingress != service.marks.ingress {
+        patch["status"]["loadBalancer"]["ingress"] = marks.ingress.iter().map(entry).collect();
+    }
+    let key = Key::new(&service.namespace, &service.name);
+    let version = patch_version::<core::Service>(client, &key, Some("status"), &service.version, patch).await?;
+    Ok(Service { version: version.into(), marks, ..service.clone() })
+}
+
+fn entry(ingress: &Ingress) -> Value {
+    json!(core::LoadBalancerIngress {
+        hostname: ingress.hostname.clone(),
+        ip: ingress.ip.map(|ip| ip.to_string()),
+        ip_mode: ingress.proxy.then(|| "Proxy".into()),
+        ports: None,
+    })
+}

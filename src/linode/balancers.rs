@@ -1,0 +1,176 @@
+//! Reading and changing NodeBalancers.
+
+use std::{net::IpAddr, num::NonZeroU64};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{
+    Client, Error, Scope, Turn, Written,
+    endpoint::Endpoint,
+    paging::Listing,
+    wire::balancers::{self as wire, BalancerRow, ConfigRow, Created, NodeRow, VpcLinkRow},
+    writes::{Repeat, Write},
+};
+use crate::model::balancing::{Backend, Balancer, BalancerId, Details, FirewallId, NewBalancer, PortKey, PortSpec};
+
+const PARALLEL_PORTS: usize = 4;
+
+/// A port of an existing NodeBalancer, with what its requests must carry.
+#[derive(Clone, Copy)]
+pub struct PortAddress {
+    pub balancer: BalancerId,
+    pub config: u64,
+    pub key: PortKey,
+    pub backend_subnet: Option<u64>,
+}
+
+impl PortAddress {
+    fn endpoint(self, route: &'static str) -> Endpoint {
+        endpoint(route, self.balancer).at(self.config)
+    }
+
+    fn backend(self, backend: &Backend) -> Endpoint {
+        self.endpoint("/nodebalancers/{id}/configs/{id}/nodes/{id}").at(backend.id.map_or(0, NonZeroU64::get))
+    }
+}
+
+fn endpoint(route: &'static str, balancer: BalancerId) -> Endpoint {
+    Endpoint::single(route, Scope::NodeBalancers).at(balancer.0)
+}
+
+fn collection(route: &'static str, balancer: BalancerId) -> Endpoint {
+    Endpoint::paged(route, Scope::NodeBalancers).at(balancer.0)
+}
+
+impl Client {
+    /// Every NodeBalancer, or at least the one with this label.
+    pub async fn balancers(&self, turn: &Turn, label: Option<&str>) -> Result<Vec<Balancer>, Error> {
+        let mut balancers = Vec::new();
+        let mut keep = |rows: Vec<BalancerRow>| balancers.extend(rows.into_iter().map(Balancer::from));
+        let filter = label.map_or(json!({}), |label| json!({ "label": label }));
+        Listing::new(self, turn, Endpoint::paged("/nodebalancers", Scope::NodeBalancers), &mut keep)
+            .all(filter)
+            .await?;
+        Ok(balancers)
+    }
+
+    /// `None` is Linode's own 404.
+    pub async fn balancer(&self, turn: &Turn, id: BalancerId) -> Result<Option<Balancer>, Error> {
+        match self.object::<BalancerRow>(turn, endpoint("/nodebalancers/{id}", id)).await.map(Balancer::from) {
+            Ok(balancer) if balancer.id == id => Ok(Some(balancer)),
+            Ok(other) => Err(Error::Decode(format!("asked for NodeBalancer {id}, got {}", other.id))),
+            Err(Error::NotFound) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn balancer_details(&self, turn: &Turn, id: BalancerId) -> Result<Details, Error> {
+        let configs: Vec<ConfigRow> = self.collect(turn, collection("/nodebalancers/{id}/configs", id)).await?;
+        let with_backends = async |row: ConfigRow| {
+            let (key, mut config) = row.into_config();
+            let nodes = collection("/nodebalancers/{id}/configs/{id}/nodes", id).at(config.id);
+            let mut rows: Vec<NodeRow> = self.collect(turn, nodes).await?;
+            let outside_vpc = rows.iter().any(NodeRow::is_outside_vpc);
+            // A row on two pages would look like a duplicate backend, and be removed.
+            rows.sort_by_key(|row| row.id);
+            rows.dedup_by_key(|row| row.id);
+            config.backends = rows.into_iter().map(Backend::from).collect();
+            config.backends.shrink_to_fit();
+            Ok::<_, Error>((key, config, outside_vpc))
+        };
+        let ports: Vec<_> = stream::iter(configs).map(with_backends).buffered(PARALLEL_PORTS).try_collect().await?;
+        let mut backend_subnet = None;
+        // No NodeBalancer mixes kinds of backend, so one that is outside a VPC saves this request.
+        if !ports.iter().any(|(.., outside_vpc)| *outside_vpc) {
+            let links: Vec<VpcLinkRow> = self.collect(turn, collection("/nodebalancers/{id}/vpcs", id)).await?;
+            backend_subnet = links.iter().find(|link| link.is_backend()).map(|link| link.subnet_id);
+        }
+        Ok(Details { backend_subnet, configs: ports.into_iter().map(|(key, config, _)| (key, config)).collect() })
+    }
+
+    pub async fn create_balancer(
+        &self,
+        turn: &Turn,
+        new: &NewBalancer,
+        firewall: Option<FirewallId>,
+    ) -> Written<Balancer> {
+        let endpoint = Endpoint::single("/nodebalancers", Scope::NodeBalancers);
+        let write =
+            Write { method: Method::POST, endpoint, body: wire::balancer_body(new, firewall), repeat: Repeat::Never };
+        self.write::<BalancerRow>(turn, write).await.map(Balancer::from)
+    }
+
+    pub async fn update_balancer(&self, turn: &Turn, id: BalancerId, tags: &[String], throttle: u8) -> Written<()> {
+        let body = json!({ "tags": tags, "client_conn_throttle": throttle });
+        self.put(turn, endpoint("/nodebalancers/{id}", id), body).await
+    }
+
+    pub async fn delete_balancer(&self, turn: &Turn, id: BalancerId) -> Written<()> {
+        self.delete(turn, endpoint("/nodebalancers/{id}", id)).await
+    }
+
+    /// An address that is not reserved counts as done.
+    pub async fn unreserve(&self, turn: &Turn, ip: IpAddr) -> Written<()> {
+        match self.delete(turn, Endpoint::single("/networking/reserved/ips/{id}", Scope::Ips).at(ip)).await {
+            Written::Refused(Error::NotFound) => Written::Done(()),
+            other => other,
+        }
+    }
+
+    pub async fn open_port(&self, turn: &Turn, balancer: BalancerId, key: PortKey, spec: &PortSpec) -> Written<u64> {
+        self.post(turn, endpoint("/nodebalancers/{id}/configs", balancer), wire::config_body(key, spec)).await
+    }
+
+    pub async fn configure_port(&self, turn: &Turn, port: PortAddress, spec: &PortSpec) -> Written<()> {
+        self.put(turn, port.endpoint("/nodebalancers/{id}/configs/{id}"), wire::config_body(port.key, spec)).await
+    }
+
+    pub async fn close_port(&self, turn: &Turn, port: PortAddress) -> Written<()> {
+        self.delete(turn, port.endpoint("/nodebalancers/{id}/configs/{id}")).await
+    }
+
+    pub async fn rebuild_port(
+        &self,
+        turn: &Turn,
+        port: PortAddress,
+        spec: &PortSpec,
+        backends: &[Backend],
+    ) -> Written<()> {
+        let body = wire::rebuild_body(port.key, spec, backends, port.backend_subnet);
+        self.post(turn, port.endpoint("/nodebalancers/{id}/configs/{id}/rebuild"), body).await.map(drop)
+    }
+
+    pub async fn add_backend(&self, turn: &Turn, port: PortAddress, backend: &Backend) -> Written<u64> {
+        let body = wire::node_body(port.key, backend, port.backend_subnet);
+        self.post(turn, port.endpoint("/nodebalancers/{id}/configs/{id}/nodes"), body).await
+    }
+
+    pub async fn restore_backend(&self, turn: &Turn, port: PortAddress, backend: &Backend) -> Written<()> {
+        self.put(turn, port.backend(backend), wire::node_body(port.key, backend, port.backend_subnet)).await
+    }
+
+    pub async fn remove_backend(&self, turn: &Turn, port: PortAddress, backend: &Backend) -> Written<()> {
+        self.delete(turn, port.backend(backend)).await
+    }
+
+    /// Returns the ID of what was made.
+    pub(super) async fn post(&self, turn: &Turn, endpoint: Endpoint, body: Value) -> Written<u64> {
+        let write = Write { method: Method::POST, endpoint, body, repeat: Repeat::Never };
+        self.write::<Created>(turn, write).await.map(|created| created.id)
+    }
+
+    pub(super) async fn put(&self, turn: &Turn, endpoint: Endpoint, body: Value) -> Written<()> {
+        self.write::<IgnoredAny>(turn, Write { method: Method::PUT, endpoint, body, repeat: Repeat::Safe })
+            .await
+            .map(drop)
+    }
+
+    /// A 404 stays an error: in another account everything is absent.
+    pub(super) async fn delete(&self, turn: &Turn, endpoint: Endpoint) -> Written<()> {
+        let write = Write { method: Method::DELETE, endpoint, body: Value::Null, repeat: Repeat::Safe };
+        self.write::<IgnoredAny>(turn, write).await.map(drop)
+    }
+}

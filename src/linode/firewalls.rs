@@ -1,0 +1,89 @@
+//! Reading and changing the Cloud Firewalls of NodeBalancers.
+
+use serde_json::json;
+
+use super::{
+    Client, Error, Scope, Turn, Written,
+    endpoint::Endpoint,
+    paging::Listing,
+    wire::firewalls::{FirewallRow, rules_body},
+};
+use crate::model::balancing::{BalancerId, Filter, Firewall, FirewallId, NewFirewall};
+
+fn endpoint(route: &'static str, firewall: FirewallId) -> Endpoint {
+    Endpoint::single(route, Scope::Firewalls).at(firewall.0)
+}
+
+/// A token for NodeBalancers alone is enough for Services that want no firewall.
+fn hides_firewalls(error: &Error) -> bool {
+    matches!(error, Error::MissingScope(_) | Error::Forbidden(_))
+}
+
+impl Client {
+    /// Every firewall that the token may see, or at least those with one of these labels.
+    pub async fn firewalls(&self, turn: &Turn, labels: &[String]) -> Result<Vec<Firewall>, Error> {
+        let mut firewalls = Vec::new();
+        let mut keep =
+            |rows: Vec<FirewallRow>| firewalls.extend(rows.into_iter().filter_map(FirewallRow::into_firewall));
+        let conditions = Vec::from_iter(labels.iter().map(|label| json!({ "label": label })));
+        let filter = if labels.is_empty() { json!({}) } else { json!({ "+or": conditions }) };
+        match Listing::new(self, turn, Endpoint::paged("/networking/firewalls", Scope::Firewalls), &mut keep)
+            .all(filter)
+            .await
+        {
+            Err(error) if !hides_firewalls(&error) => Err(error),
+            _ => Ok(firewalls),
+        }
+    }
+
+    /// `None` is Linode's own 404.
+    pub async fn firewall(&self, turn: &Turn, id: FirewallId) -> Result<Option<Firewall>, Error> {
+        match self.object::<FirewallRow>(turn, endpoint("/networking/firewalls/{id}", id)).await {
+            Ok(row) => Ok(row.into_firewall()),
+            Err(Error::NotFound) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn firewalls_of(&self, turn: &Turn, balancer: BalancerId) -> Result<Vec<Firewall>, Error> {
+        let endpoint = Endpoint::paged("/nodebalancers/{id}/firewalls", Scope::NodeBalancers).at(balancer.0);
+        let rows: Vec<FirewallRow> = self.collect(turn, endpoint).await?;
+        Ok(rows.into_iter().filter_map(FirewallRow::into_firewall).collect())
+    }
+
+    /// `service` is the name that the rules are labelled with.
+    pub async fn create_firewall(&self, turn: &Turn, new: &NewFirewall, service: &str) -> Written<u64> {
+        let body =
+            json!({ "label": new.label, "tags": new.tags, "rules": rules_body(&new.filter, &new.label, service) });
+        self.post(turn, Endpoint::single("/networking/firewalls", Scope::Firewalls), body).await
+    }
+
+    pub async fn set_rules(
+        &self,
+        turn: &Turn,
+        id: FirewallId,
+        filter: &Filter,
+        label: &str,
+        service: &str,
+    ) -> Written<()> {
+        self.put(turn, endpoint("/networking/firewalls/{id}/rules", id), rules_body(filter, label, service)).await
+    }
+
+    pub async fn enable_firewall(&self, turn: &Turn, id: FirewallId) -> Written<()> {
+        self.put(turn, endpoint("/networking/firewalls/{id}", id), json!({ "status": "enabled" })).await
+    }
+
+    pub async fn delete_firewall(&self, turn: &Turn, id: FirewallId) -> Written<()> {
+        self.delete(turn, endpoint("/networking/firewalls/{id}", id)).await
+    }
+
+    pub async fn attach_firewall(&self, turn: &Turn, id: FirewallId, balancer: BalancerId) -> Written<()> {
+        let body = json!({ "type": "nodebalancer", "id": balancer });
+        self.post(turn, endpoint("/networking/firewalls/{id}/devices", id), body).await.map(drop)
+    }
+
+    pub async fn replace_firewalls(&self, turn: &Turn, balancer: BalancerId, ids: &[FirewallId]) -> Written<()> {
+        let endpoint = Endpoint::single("/nodebalancers/{id}/firewalls", Scope::NodeBalancers).at(balancer.0);
+        self.put(turn, endpoint, json!({ "firewall_ids": ids })).await
+    }
+}

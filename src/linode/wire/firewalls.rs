@@ -1,0 +1,180 @@
+//! Cloud Firewalls: what Linode sends, and the rules that it is sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use serde_with::{DefaultOnNull, serde_as};
+
+use crate::model::{
+    address::parse_host,
+    balancing::{BalancerId, FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, PortKey},
+};
+
+const RULE_LABEL_BYTES: usize = 32;
+const DESCRIPTION_BYTES: usize = 100;
+
+#[derive(Deserialize)]
+pub struct FirewallRow {
+    id: FirewallId,
+    label: String,
+    status: Option<String>,
+    rules: Option<Rules>,
+    entities: Option<Vec<Entity>>,
+}
+
+#[derive(Deserialize)]
+struct Entity {
+    id: u64,
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+#[serde_as]
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Rules {
+    inbound_policy: Option<String>,
+    #[serde_as(as = "DefaultOnNull")]
+    inbound: Vec<Rule>,
+}
+
+/// A reference to a rule set has none of these.
+#[derive(Deserialize)]
+struct Rule {
+    action: Option<String>,
+    protocol: Option<String>,
+    ports: Option<String>,
+    description: Option<String>,
+    addresses: Option<Addresses>,
+}
+
+#[derive(Deserialize)]
+struct Addresses {
+    ipv4: Option<Vec<String>>,
+    ipv6: Option<Vec<String>>,
+}
+
+impl FirewallRow {
+    /// `None` for one that is deleted.
+    pub fn into_firewall(self) -> Option<Firewall> {
+        let rules = self.rules.unwrap_or_default();
+        let is_marked = |rule: &Rule| rule.description.as_ref().is_some_and(|text| text.contains(FIREWALL_MARKER));
+        let marked = rules.inbound.iter().any(is_marked);
+        let entities = self.entities.into_iter().flatten();
+        let (balancers, others): (Vec<_>, Vec<_>) = entities.partition(|entity| entity.kind == "nodebalancer");
+        (self.status.as_deref() != Some("deleted")).then(|| Firewall {
+            id: self.id,
+            label: self.label,
+            enabled: self.status.as_deref() != Some("disabled"),
+            marked,
+            // Other people's rules can be long, and are never compared.
+            filter: if marked || rules.inbound.is_empty() { rules.filter() } else { None },
+            balancers: balancers.iter().map(|entity| BalancerId(entity.id)).collect(),
+            has_other_devices: !others.is_empty(),
+        })
+    }
+}
+
+impl Rules {
+    /// However the ports and sources are spread over rules.
+    fn filter(&self) -> Option<Filter> {
+        let policy = self.inbound_policy.as_deref()?;
+        let mode = [Mode::Allow, Mode::Deny].into_iter().find(|mode| actions(*mode).1 == policy)?;
+        let mut by_port = BTreeMap::<PortKey, BTreeSet<IpNet>>::new();
+        for rule in &self.inbound {
+            let udp = match rule.protocol.as_deref().filter(|_| rule.action.as_deref() == Some(actions(mode).0))? {
+                "TCP" => false,
+                "UDP" => true,
+                _ => return None,
+            };
+            let addresses = rule.addresses.as_ref()?;
+            let texts = addresses.ipv4.iter().chain(&addresses.ipv6).flatten();
+            let sources: Vec<_> = texts.map(|text| Some(parse_host(text)?.trunc())).collect::<Option<_>>()?;
+            for number in rule.ports.as_ref()?.split(',') {
+                by_port.entry(PortKey { number: number.trim().parse().ok()?, udp }).or_default().extend(&sources);
+            }
+        }
+        let sources = by_port.values().next().cloned().unwrap_or_default();
+        by_port.values().all(|own| *own == sources).then(|| Filter::new(mode, by_port.into_keys().collect(), sources))
+    }
+}
+
+/// What the rules do, and what happens to everything else.
+fn actions(mode: Mode) -> (&'static str, &'static str) {
+    match mode {
+        Mode::Allow => ("ACCEPT", "DROP"),
+        Mode::Deny => ("DROP", "ACCEPT"),
+    }
+}
+
+/// `label` is the firewall's, and `service` the name of the Service.
+pub fn rules_body(filter: &Filter, label: &str, service: &str) -> Value {
+    let (action, policy) = actions(filter.mode);
+    let cut = |text: String, bytes| text[..text.floor_char_boundary(bytes)].trim_end_matches('-').to_owned();
+    let sources = Vec::from_iter(&filter.sources);
+    let mut inbound = Vec::new();
+    for ports in filter.port_groups() {
+        for sources in sources.chunks(Filter::SOURCES_PER_RULE) {
+            // Linode refuses an empty list, so a family without sources has no key.
+            let mut addresses = BTreeMap::<_, Vec<_>>::new();
+            for source in sources {
+                addresses.entry(if source.addr().is_ipv4() { "ipv4" } else { "ipv6" }).or_default().push(source);
+            }
+            inbound.push(json!({
+                "action": action,
+                "label": cut(format!("{action}-{service}"), RULE_LABEL_BYTES),
+                "description": cut(format!("{FIREWALL_MARKER}: {label}, for {service}"), DESCRIPTION_BYTES),
+                "protocol": if ports.iter().any(|port| port.udp) { "UDP" } else { "TCP" },
+                "ports": Vec::from_iter(ports.iter().map(|port| port.number.to_string())).join(","),
+                "addresses": addresses,
+            }));
+        }
+    }
+    json!({ "inbound": inbound, "inbound_policy": policy, "outbound": null, "outbound_policy": "ACCEPT" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(rules: &Value) -> Firewall {
+        let row = json!({ "id": 1, "label": "f", "status": "enabled", "rules": rules });
+        serde_json::from_value::<FirewallRow>(row).unwrap().into_firewall().unwrap()
+    }
+
+    #[test]
+    fn rules_keep_within_linodes_limits_and_read_back_as_they_were_meant() {
+        let sources = (0..300u16).map(|n| format!("10.0.{}.{}/32", n / 256, n % 256)).chain(["2001:db8::/32".into()]);
+        let ports = (1..=16).map(|number| PortKey { number, udp: false }).chain([PortKey { number: 1, udp: true }]);
+        for mode in [Mode::Allow, Mode::Deny] {
+            let filter =
+                Filter::new(mode, ports.clone().collect(), sources.clone().map(|s| s.parse().unwrap()).collect());
+            let body = rules_body(&filter, "ccm-0123456789ab", &"a-".repeat(31));
+            let rules = body["inbound"].as_array().unwrap();
+            assert_eq!((rules.len(), filter.rule_count()), (6, 6));
+            assert!(rules.iter().all(|rule| rule["label"].as_str().unwrap().len() <= 32));
+            assert!(rules.iter().all(|rule| rule["description"].as_str().unwrap().len() <= 100));
+            assert_eq!(rules[0]["addresses"].as_object().unwrap().len(), 1);
+            assert_eq!(read(&body).filter, Some(filter));
+        }
+    }
+
+    #[test]
+    fn rules_of_another_shape_are_no_filter() {
+        let rule = json!({ "action": "ACCEPT", "protocol": "TCP", "ports": "80, 443",
+            "description": "Rule 0, Created by linode-ccm: x", "addresses": { "ipv4": ["198.51.100.7/24"], "ipv6": null } });
+        let with = |more: Value| read(&json!({ "inbound_policy": "DROP", "inbound": [rule, more] })).filter;
+        assert_eq!(with(rule.clone()).unwrap().to_string(), "allow only 198.51.100.0/24 on 80/TCP, 443/TCP");
+        for (key, value) in [("action", "DROP"), ("protocol", "ICMP"), ("ports", "1-65535")] {
+            let mut other = rule.clone();
+            other[key] = value.into();
+            assert_eq!(with(other), None, "{key}");
+        }
+        assert_eq!(with(json!({ "ruleset": 5 })), None);
+        let wider =
+            json!({ "action": "ACCEPT", "protocol": "TCP", "ports": "80", "addresses": { "ipv4": ["0.0.0.0/0"] } });
+        assert_eq!(with(wider), None);
+    }
+}

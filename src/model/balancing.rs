@@ -1,0 +1,14 @@
+//! NodeBalancers, their Cloud Firewalls, and the Services that they serve.
+
+mod balancer;
+mod firewall;
+mod port;
+mod service;
+
+pub use balancer::{Balancer, BalancerId, Details, Kind, NewBalancer, VpcLink};
+pub use firewall::{FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, NewFirewall};
+pub use port::{
+    Algorithm, Backend, Certificate, Check, Config, PortKey, PortSettings, PortSpec, Protocol, ProxyProtocol,
+    Stickiness,
+};
+pub use service::{ANNOTATION_PREFIX, Ingress, Marks, Record, Service, ServicePort};
