@@ -7,6 +7,7 @@ pub mod explain;
 mod installation;
 mod load_balancers;
 pub mod plan;
+mod pod_network;
 mod section;
 mod shell;
 mod switch;

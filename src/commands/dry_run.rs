@@ -53,12 +53,14 @@ type Results = BTreeMap<Arc<str>, (Rc<Node>, Assessment)>;
 
 pub(super) struct DryRun {
     pub inventory: Inventory,
+    pub linode: Rc<linode::Client>,
     pub rules: Rules,
     pub kube: kube::Client,
     pub settings: Settings,
     /// The DaemonSet that the settings come from.
     pub origin: Option<Origin>,
     results: Results,
+    others: Vec<Rc<Node>>,
 }
 
 impl DryRun {
@@ -68,17 +70,23 @@ impl DryRun {
         let Target { settings, connection, origin } = target.resolve(Some(&kube)).await?;
         // The controller would go on to wait out the grace; that does not change the outcome.
         let rules = Rules { deletion_grace: Duration::ZERO, ..settings.rules.clone() };
-        let inventory = Inventory::new(Rc::new(linode::Client::new(connection)?));
-        let results = tokio::select! {
+        let linode = Rc::new(linode::Client::new(connection)?);
+        let inventory = Inventory::new(linode.clone());
+        let (results, others) = tokio::select! {
             biased;
             results = assess(&kube, &inventory, &rules, only) => results?,
             () = Driver::one_off(&inventory).run() => unreachable!("the driver never returns"),
         };
-        Ok(Self { inventory, rules, kube, settings, origin, results })
+        Ok(Self { inventory, linode, rules, kube, settings, origin, results, others })
     }
 
     pub fn results(&self) -> impl Iterator<Item = (&Node, &Assessment)> {
         self.results.values().map(|(node, assessment)| (&**node, assessment))
+    }
+
+    /// The Nodes that were not asked about.
+    pub fn others(&self) -> impl Iterator<Item = &Node> {
+        self.others.iter().map(|node| &**node)
     }
 
     pub fn instance(&self, assessment: &Assessment) -> Option<Instance> {
@@ -103,7 +111,7 @@ async fn assess(
     inventory: &Inventory,
     rules: &Rules,
     only: Option<&str>,
-) -> Result<Results, Error> {
+) -> Result<(Results, Vec<Rc<Node>>), Error> {
     let mut news = inventory.subscribe();
     let mut tracker = Tracker::new(inventory, rules);
     let snapshot = inventory.now();
@@ -140,7 +148,8 @@ async fn assess(
         }
         if results.len() == wanted.len() {
             name_vpcs(inventory, &results).await;
-            return Ok(results);
+            let others = tracker.cluster.entries().filter(|entry| !wanted.contains(&entry.node.name));
+            return Ok((results, others.map(|entry| entry.node.clone()).collect()));
         }
         tokio::select! {
             biased;

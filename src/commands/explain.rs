@@ -5,7 +5,9 @@ use serde::Serialize;
 use super::{
     Format, Output,
     dry_run::{DryRun, Error},
-    load_balancers, or_dash, shell, table, target,
+    load_balancers, or_dash,
+    pod_network::Preview,
+    shell, table, target,
 };
 use crate::{
     controllers::node::{Assessment, Outcome},
@@ -84,7 +86,7 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
         return Err(failure.error.clone().into());
     }
     let instance = run.instance(assessment);
-    let topics = topics(&run).await?;
+    let topics = topics(&run, node).await?;
     let kubectl = shell::line(shell::kubectl(&run.settings.access));
     let store = run.inventory.store();
     let vpcs = store.vpc_names();
@@ -108,9 +110,8 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
 }
 
 /// What each other controller that is on makes of the Node, which is the only one in `run`.
-#[expect(clippy::unused_async, reason = "a topic may read from Linode")]
-async fn topics(_run: &DryRun) -> Result<Vec<Topic>, Error> {
-    Ok(Vec::new())
+async fn topics(run: &DryRun, node: &Node) -> Result<Vec<Topic>, Error> {
+    Ok(Preview::of(run).await?.lines(node).into_iter().map(|(heading, text)| Topic { heading, text }).collect())
 }
 
 fn outcome(node: &Node, assessment: &Assessment) -> String {

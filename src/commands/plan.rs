@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::{
     Format, Output,
     dry_run::{DryRun, Error},
+    pod_network::Preview,
     section::{Action, Section},
     switch::{self, Switch},
     target,
@@ -66,7 +67,7 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
 
 /// One for each controller that is on and writes to more than a Node's addresses.
 async fn sections(run: &DryRun) -> Result<Vec<Section>, Error> {
-    let mut sections = Vec::new();
+    let mut sections: Vec<_> = Preview::of(run).await?.into_sections().collect();
     if run.rules.controllers.service {
         sections.push(super::load_balancers::section(run).await?);
     }

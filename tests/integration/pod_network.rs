@@ -1,6 +1,7 @@
 //! Pod CIDRs and their VPC routes.
 
 mod allocation;
+mod commands;
 mod routes;
 mod writes;
 

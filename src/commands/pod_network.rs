@@ -1,0 +1,200 @@
+//! What the pod network's controllers would do, for `plan` and `explain`.
+
+use std::collections::BTreeMap;
+
+use ipnet::{IpNet, Ipv4Net};
+
+use super::{
+    dry_run::{DryRun, Error},
+    section::{Action, Row, Section},
+};
+use crate::{
+    controllers::{
+        node::{Assessment, Outcome},
+        pod_network::{Surveyor, ipv6_block},
+    },
+    decision::pod_network::{
+        BlockSizes, NoBlock, NoRoute, PodNetwork, Pool,
+        routes::{Demand, Route, Router},
+    },
+    linode::Lane,
+    model::{InstanceId, Interfaces, Node, Provider, node::NetworkCondition, vpc::Holder},
+};
+
+/// A Node that is initialized, or would be.
+struct Member<'a> {
+    node: &'a Node,
+    instance: InstanceId,
+    /// `None` unless the run has assessed the Node and accepts it.
+    interfaces: Option<Interfaces>,
+    is_assessed: bool,
+    /// Its own, or the one that it would be given.
+    pod_cidr: Option<Ipv4Net>,
+}
+
+/// Each is `None` while its controller is off.
+#[derive(Default)]
+pub struct Preview {
+    pub pod_cidrs: Option<Section>,
+    pub routes: Option<Section>,
+}
+
+impl Preview {
+    pub async fn of(run: &DryRun) -> Result<Self, Error> {
+        let Some(network) = run.rules.pod_network else { return Ok(Self::default()) };
+        let assessed = run.results().filter_map(|(node, assessment)| member(run, node, Some(assessment)));
+        let mut members: Vec<_> = assessed.chain(run.others().filter_map(|node| member(run, node, None))).collect();
+        members.sort_by_key(|member| (member.node.created, &member.node.name));
+
+        let surveyor = Surveyor::new(run.linode.clone(), run.rules.policy.clone());
+        let subnets = members.iter().filter_map(|member| member.interfaces.as_ref()).flat_map(Interfaces::subnets);
+        surveyor.add_vpcs_of_node(subnets.map(|subnet| subnet.vpc));
+        surveyor.refresh(surveyor.now(), Lane::FollowUp).await?;
+
+        let mut preview = Self::default();
+        if let Some(sizes) = network.allocation {
+            preview.pod_cidrs = Some(allocate(run, &surveyor, network, sizes, &mut members).await?);
+        }
+        if network.routes {
+            let router =
+                Router { cluster: network.cluster_cidr, policy: &run.rules.policy, survey: &surveyor.survey() };
+            preview.routes = Some(route(&router, &members));
+        }
+        Ok(preview)
+    }
+
+    pub fn into_sections(self) -> impl Iterator<Item = Section> {
+        self.pod_cidrs.into_iter().chain(self.routes)
+    }
+
+    /// For the one Node of `explain`, as (heading, text).
+    pub fn lines(self, node: &Node) -> Vec<(&'static str, String)> {
+        let mut lines = Vec::new();
+        if self.pod_cidrs.is_none() && self.routes.is_none() {
+            return lines;
+        }
+        let of_rows = |rows: Vec<Row>| rows.into_iter().flat_map(|row| row.changes.into_iter().chain(row.problems));
+        let mut blocks: Vec<_> = self.pod_cidrs.into_iter().flat_map(|section| of_rows(section.rows)).collect();
+        if blocks.is_empty() {
+            blocks.push(if node.pod_cidrs.is_empty() { "none".into() } else { list(&node.pod_cidrs) });
+        }
+        lines.extend(blocks.into_iter().map(|text| ("Pod CIDRs", text)));
+        if let Some(Section { rows, unchanged, .. }) = self.routes {
+            if rows.is_empty() {
+                let is_routed = unchanged > 0 && node.ipv4_pod_cidr().is_some();
+                let text = if is_routed { "the VPC interface has the range" } else { "none is due" };
+                lines.push(("Route", text.into()));
+            }
+            lines.extend(of_rows(rows).map(|text| ("Route", text)));
+        }
+        lines
+    }
+}
+
+fn member<'a>(run: &DryRun, node: &'a Node, assessment: Option<&Assessment>) -> Option<Member<'a>> {
+    let accepted = assessment.filter(|assessment| matches!(assessment.outcome, Outcome::Accepted { .. }));
+    let instance = match (&node.provider, assessment.map(|assessment| &assessment.outcome)) {
+        (_, Some(Outcome::Delete(_) | Outcome::Gone | Outcome::Kept(..))) => return None,
+        (Provider::Linode(id), _) if !node.is_new() => *id,
+        _ => accepted?.matched?.0,
+    };
+    let interfaces = accepted.and_then(|accepted| run.with_machine(accepted, |machine| machine.interfaces.clone()));
+    Some(Member { node, instance, interfaces, is_assessed: assessment.is_some(), pod_cidr: node.ipv4_pod_cidr() })
+}
+
+async fn allocate(
+    run: &DryRun,
+    surveyor: &Surveyor,
+    network: PodNetwork,
+    sizes: BlockSizes,
+    members: &mut [Member<'_>],
+) -> Result<Section, Error> {
+    let mut section = Section::new("Pod CIDRs", "Node");
+    let mut pool = Pool::new(network.cluster_cidr, sizes.ipv4);
+    for cidr in run.results().map(|(node, _)| node).chain(run.others()).filter_map(Node::ipv4_pod_cidr) {
+        pool.hold(cidr);
+    }
+    for member in members.iter_mut().filter(|member| member.is_assessed) {
+        let needs_blocks = member.node.pod_cidrs.is_empty() && !member.node.deleting;
+        let Some(interfaces) = member.interfaces.as_ref().filter(|_| needs_blocks) else {
+            section.unchanged += 1;
+            continue;
+        };
+        let mut ipv6 = Ok(None);
+        if let Some(size) = sizes.ipv6 {
+            let block = ipv6_block(Some(&run.linode), surveyor, &run.rules.policy, member.instance, interfaces, size);
+            ipv6 = block.await?.map(Some).ok_or(NoBlock::NoIpv6Range(member.instance));
+        }
+        let blocks = ipv6.and_then(|ipv6| {
+            member.pod_cidr = pool.take(|block| surveyor.obstacle(block));
+            let ipv4 = member.pod_cidr.ok_or(NoBlock::Exhausted { cluster: network.cluster_cidr, size: sizes.ipv4 })?;
+            Ok([ipv4.into()].into_iter().chain(ipv6.map(IpNet::V6)).collect::<Vec<_>>())
+        });
+        let name = member.node.name.to_string();
+        section.rows.push(match blocks {
+            Ok(blocks) => Row {
+                name,
+                action: Action::Create,
+                changes: vec![format!("set to {}", list(&blocks))],
+                problems: vec![],
+            },
+            Err(why) => Row { name, action: Action::Refuse, changes: vec![], problems: vec![why.message()] },
+        });
+    }
+    section.rows.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(section)
+}
+
+fn route(router: &Router<'_>, members: &[Member<'_>]) -> Section {
+    let mut demands = BTreeMap::<_, Demand>::new();
+    for member in members {
+        let demand = demands.entry(member.instance).or_default();
+        demand.has_node = true;
+        demand.pod_cidrs.extend(member.pod_cidr);
+    }
+    let mut section = Section::new("Routes", "Node");
+    for member in members.iter().filter(|member| member.is_assessed) {
+        match route_row(router, &demands, member) {
+            Some(row) => section.rows.push(row),
+            None => section.unchanged += 1,
+        }
+    }
+    section.rows.sort_by(|one, other| one.name.cmp(&other.name));
+    section
+}
+
+fn route_row(router: &Router<'_>, demands: &BTreeMap<InstanceId, Demand>, member: &Member<'_>) -> Option<Row> {
+    let demand = &demands[&member.instance];
+    let plan = router.plan(member.instance, demand);
+    let mut changes: Vec<_> = plan.edits.iter().map(|edit| format!("Linode {}, {edit}", member.instance)).collect();
+    let mut problems = Vec::new();
+    let mut action = Action::Update;
+    let is_given_up = |holder, range| demands.get(&holder).is_some_and(|other| other.rejects(range, router.cluster));
+    match demand.pod_cidrs.iter().zip(plan.routes).find(|(cidr, _)| Some(**cidr) == member.pod_cidr) {
+        Some((_, Route::ToAdd)) => action = Action::Create,
+        Some((cidr, Route::Missing(NoRoute::InUse { network, holder: Holder::Instance(holder) })))
+            if is_given_up(holder, network) =>
+        {
+            action = Action::Create;
+            changes.push(format!("Linode {}: range {cidr} on, once it is off Linode {holder}", member.instance));
+        }
+        Some((cidr, Route::Missing(why))) => {
+            problems.push(why.message(*cidr));
+            if !why.is_outside() {
+                action = Action::Refuse;
+            } else if changes.is_empty() {
+                action = Action::Warn;
+            }
+        }
+        Some((_, Route::Present)) if member.node.network != NetworkCondition::Available => {
+            changes.push("the range is there; condition NetworkUnavailable becomes False".into());
+        }
+        _ => {}
+    }
+    let has_news = !changes.is_empty() || !problems.is_empty();
+    has_news.then(|| Row { name: member.node.name.to_string(), action, changes, problems })
+}
+
+fn list(blocks: &[IpNet]) -> String {
+    blocks.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
