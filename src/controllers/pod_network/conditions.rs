@@ -2,11 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-
 use super::{FIRST_REST, LONGEST_REST};
 use crate::{
-    controllers::{Queue, Shared},
+    controllers::{InFlight, Queue, Shared},
     kubernetes::{self, pod_network::set_network_condition},
     model::node::NetworkCondition,
 };
@@ -17,19 +15,17 @@ struct Wanted {
     written_over: Option<Box<str>>,
 }
 
-type Sent = (Arc<str>, Result<(), kubernetes::Error>);
-
 pub struct Conditions<'a> {
     shared: &'a Shared,
     wanted: BTreeMap<Arc<str>, Wanted>,
     queue: Queue<Arc<str>>,
-    running: FuturesUnordered<LocalBoxFuture<'a, Sent>>,
+    running: InFlight<Arc<str>, Result<(), kubernetes::Error>>,
 }
 
 impl<'a> Conditions<'a> {
     pub fn new(shared: &'a Shared) -> Self {
         let queue = Queue::new(FIRST_REST, LONGEST_REST);
-        Self { shared, wanted: BTreeMap::new(), queue, running: FuturesUnordered::new() }
+        Self { shared, wanted: BTreeMap::new(), queue, running: InFlight::new(shared.settings.concurrent_writes) }
     }
 
     /// `None` leaves the condition to others.
@@ -54,8 +50,12 @@ impl<'a> Conditions<'a> {
     pub async fn step(&mut self) {
         tokio::select! {
             biased;
-            Some((name, result)) = self.running.next() => self.finish(name, result),
-            name = self.queue.next(), if self.running.len() < self.shared.settings.concurrent_writes => self.start(name),
+            ended = self.running.next() => {
+                if let Some((name, result)) = ended {
+                    self.finish(name, result);
+                }
+            }
+            name = self.queue.next(), if self.running.has_room() => self.start(name),
         }
     }
 
@@ -69,9 +69,10 @@ impl<'a> Conditions<'a> {
             return self.queue.done(name);
         }
         wanted.written_over = Some(known.version.clone());
-        let (node, condition) = (known.node.clone(), wanted.condition.clone());
-        self.running
-            .push(Box::pin(async move { (name, set_network_condition(&shared.kube, &node, &condition).await) }));
+        let kube = shared.kube.clone();
+        let node = known.node.clone();
+        let condition = wanted.condition.clone();
+        self.running.start(name, async move { set_network_condition(&kube, &node, &condition).await });
     }
 
     fn finish(&mut self, name: Arc<str>, result: Result<(), kubernetes::Error>) {

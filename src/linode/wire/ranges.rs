@@ -272,6 +272,19 @@ mod tests {
     }
 
     #[test]
+    fn a_survey_has_what_subnets_balancers_and_other_services_use() {
+        let subnet =
+            json!({"id": 70, "ipv4": "10.0.0.0/16", "nodebalancers": [{"id": 41, "ipv4_range": "10.0.1.4/30"}]});
+        let layout = from_value(json!({"id": 7, "label": "cluster", "subnets": [subnet]})).unwrap();
+        let mut used = VpcUse::default();
+        used.add(7, from_value(json!({"linode_id": null, "database_id": 3, "address": "10.0.2.9"})).unwrap());
+        let survey = survey(&[layout], used);
+        let holders: Vec<_> = survey.uses(7, "10.0.0.0/22".parse().unwrap()).map(|(_, holder)| holder).collect();
+        let edge = Holder::SubnetEdge("10.0.0.0/16".parse().unwrap());
+        assert_eq!(holders, [edge, Holder::NodeBalancer(41), Holder::OtherService]);
+    }
+
+    #[test]
     fn an_unreadable_range_fails_the_read() {
         let error = interfaces(&json!([{"interface_id": 1, "address_range": "10.1/16"}]), &Value::Null).unwrap_err();
         assert!(error.to_string().contains("10.1/16"), "{error}");
