@@ -5,11 +5,12 @@ mod member;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use ipnet::Ipv4Net;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::member::Member;
 use super::{
@@ -35,6 +36,8 @@ use crate::{
 const PARALLEL_INSTANCES: usize = 48;
 /// When events name this many instances at once, a survey is cheaper than a read of each.
 const MANY_INSTANCES: usize = 32;
+/// Between surveys while the event feed is down.
+const INTERVAL_WITHOUT_EVENTS: Duration = Duration::from_secs(30);
 /// For this many tries, a range that we are about to remove elsewhere is no cause for alarm.
 const HAND_OVER_TRIES: u32 = 3;
 
@@ -69,6 +72,8 @@ struct Controller<'a> {
     /// Empty, or the one wait for a survey.
     surveying: FuturesUnordered<LocalBoxFuture<'a, ()>>,
     failed_surveys: u32,
+    last_survey_of_all: Instant,
+    survey_interval: Duration,
     conditions: Conditions<'a>,
     problems: Problems<Arc<str>>,
 }
@@ -80,9 +85,6 @@ pub async fn run(shared: &Shared, cluster: Ipv4Net) {
     let mut changes = shared.nodes.subscribe();
     let writer = RangeWriter::new(shared, cluster);
     let mut controller = Controller::new(shared, cluster, &writer);
-    let period = shared.settings.rules.refresh_interval;
-    let mut refresh = interval_at(Instant::now() + period, period);
-    refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut heard = Vec::new();
     loop {
         tokio::select! {
@@ -93,7 +95,7 @@ pub async fn run(shared: &Shared, cluster: Ipv4Net) {
             1.. = news.recv_many(&mut heard, 4096) => controller.hear(&std::mem::take(&mut heard)),
             id = controller.queue.next(), if controller.running.len() < PARALLEL_INSTANCES => controller.start(id),
             () = controller.conditions.step() => {}
-            _ = refresh.tick() => controller.survey_all(),
+            () = sleep_until(controller.last_survey_of_all + controller.survey_interval) => controller.survey_all(),
         }
     }
 }
@@ -111,6 +113,8 @@ impl<'a> Controller<'a> {
             running: FuturesUnordered::new(),
             surveying: FuturesUnordered::new(),
             failed_surveys: 0,
+            last_survey_of_all: Instant::now(),
+            survey_interval: shared.settings.rules.refresh_interval,
             conditions: Conditions::new(shared),
             problems: Problems::new(shared.recorder.clone()),
         };
@@ -156,15 +160,23 @@ impl<'a> Controller<'a> {
 
     fn hear(&mut self, news: &[News]) {
         let mut changed = BTreeSet::new();
+        let mut concerns_all = false;
         for item in news {
             match item {
-                News::AllOutdated => return self.survey_all(),
+                News::FeedWorks(works) => {
+                    let usual = self.shared.settings.rules.refresh_interval;
+                    self.survey_interval = if *works { usual } else { usual.min(INTERVAL_WITHOUT_EVENTS) };
+                }
+                News::AllOutdated => concerns_all = true,
                 News::Event(event) if event.action.starts_with("vpc_") || event.action.starts_with("subnet_") => {
-                    return self.survey_all();
+                    concerns_all = true;
                 }
                 News::Event(event) if event.concerns_addresses() => changed.extend(event.instances()),
                 _ => {}
             }
+        }
+        if concerns_all {
+            return self.survey_all();
         }
         if changed.is_empty() {
             return;
@@ -182,6 +194,7 @@ impl<'a> Controller<'a> {
     }
 
     fn survey_all(&mut self) {
+        self.last_survey_of_all = Instant::now();
         let look = Look::InSurvey(self.shared.surveyor.now());
         for id in Vec::from_iter(self.machines.keys().copied()) {
             self.look_at(id, look);
