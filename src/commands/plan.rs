@@ -1,5 +1,6 @@
 //! `plan`: what the controller would change, and how to put it in the Go CCM's place.
 
+mod certificates;
 mod going_back;
 mod networks;
 mod nodes;
@@ -76,7 +77,9 @@ async fn sections(run: &DryRun) -> Result<Vec<Section>, Error> {
 
 /// They do not affect the exit status.
 fn warnings(run: &DryRun) -> Vec<String> {
-    networks::moves(run)
+    let mut warnings = networks::moves(run);
+    warnings.extend(certificates::new_names(run));
+    warnings
 }
 
 impl Plan<'_> {

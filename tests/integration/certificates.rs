@@ -6,12 +6,13 @@ use kube::api::{Api, Patch};
 use serde_json::json;
 
 use crate::{
+    command_line::{Run, command},
     scenario::{new_node, served, settled_node},
     support::{
         Controller, Fault, Instance, Nic, NodeFixture, World, eventually,
         pkcs10::Pkcs10,
         seconds,
-        signing_request::{APPROVER_ROLE, conditions, file, signing_request},
+        signing_request::{APPROVER_ROLE, KUBELET_ROLE, conditions, file, signing_request},
         throughout,
     },
 };
@@ -19,9 +20,15 @@ use crate::{
 const ENABLED: &str = "--controllers=*,serving-csr-approver";
 const NOT_APPROVED: &str = "ServingCertificateNotApproved";
 
+async fn where_kubelets_ask() -> Result<World> {
+    let mut world = World::new().await?;
+    world.cluster.apply(KUBELET_ROLE)?;
+    Ok(world)
+}
+
 /// `node-1` and `node-2`, each with a VLAN address that the API lists.
 async fn two_nodes() -> Result<World> {
-    let mut world = World::new().await?;
+    let mut world = where_kubelets_ask().await?;
     world.cluster.apply(APPROVER_ROLE)?;
     for id in [1, 2] {
         world.linode.add(Instance::new(id).on_vlan(&format!("10.9.0.{id}/24")));
@@ -65,7 +72,7 @@ fn writes(world: &World) -> Result<Vec<String>> {
 
 #[tokio::test]
 async fn a_joining_node_gets_its_certificate_with_one_write_and_no_warning() -> Result<()> {
-    let mut world = World::new().await?;
+    let mut world = where_kubelets_ask().await?;
     world.cluster.apply(APPROVER_ROLE)?;
     world.linode.add(Instance::new(1).on_vlan("10.9.0.1/24"));
     ask(&world, "first", "node-1", &["node-1", "10.9.0.1"]).await?;
@@ -220,7 +227,7 @@ async fn it_works_alone_and_then_writes_no_node() -> Result<()> {
 
 #[tokio::test]
 async fn it_is_off_by_default_and_without_its_role_it_holds_up_no_node() -> Result<()> {
-    let mut world = World::new().await?;
+    let mut world = where_kubelets_ask().await?;
     world.linode.add(Instance::new(1));
     ask(&world, "honest", "node-1", &["node-1"]).await?;
     let controller = world.start(&[])?;
@@ -234,4 +241,19 @@ async fn it_is_off_by_default_and_without_its_role_it_holds_up_no_node() -> Resu
     world.initialized("node-1").await?;
     world.cluster.apply(APPROVER_ROLE)?;
     approved(&world, "honest").await
+}
+
+#[tokio::test]
+async fn plan_warns_of_added_addresses_unless_the_approver_is_on() -> Result<()> {
+    let world = two_nodes().await?;
+    let warnings = async |flags: &[&str]| -> Result<String> {
+        let run = Run::of(command(&world, &["plan", "-o", "json"]).args(flags)).await?;
+        Ok(run.shows(1, &[]).json()?["warnings"].to_string())
+    };
+    assert_eq!(warnings(&[]).await?, "[]");
+    world.linode.update(2, |instance| instance.ipv4.push("198.51.100.2".into()));
+    let warned = warnings(&[]).await?;
+    assert!(warned.contains("1 Node(s) would gain an address, such as 198.51.100.2 on node-2"), "{warned}");
+    assert_eq!(warnings(&[ENABLED]).await?, "[]");
+    Ok(())
 }

@@ -129,7 +129,7 @@ async fn it_warns_when_new_nodes_would_land_on_another_network_until_a_flag_sett
     let world = on_vlan(2).await?;
     let warning = "different network: Linode private instead of VLAN k8s, which 2 Node(s) such as node-1 use";
     plan(&world, &[]).await?.shows(1, &[warning, "--prefer-networks"]);
-    assert!(!plan(&world, &["--prefer-networks=vlan"]).await?.shows(1, &[]).stdout.contains("Warning"));
+    assert!(!plan(&world, &["--prefer-networks=vlan"]).await?.shows(1, &[]).stdout.contains("different network"));
 
     let _controller = world.start(&[])?;
     served(&world, "node-2").await?;

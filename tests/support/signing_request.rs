@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::pkcs10::Pkcs10;
 
 pub const SIGNING_REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+pub const KUBELET_ROLE: &str = "tests/fixtures/kubelet-rbac.yaml";
 pub const APPROVER_ROLE: &str = "manifests/components/serving-csr-approver/rbac.yaml";
 
 /// For a serving certificate with these DNS names and IP addresses.

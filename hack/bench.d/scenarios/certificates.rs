@@ -12,7 +12,7 @@ use crate::{
     fixtures::{self, Network::Private},
     rig::{Rig, concurrently, peak},
     scenario::{Scenario, Start, Work},
-    support::signing_request::{APPROVER_ROLE, SIGNING_REQUESTS, conditions, file, signing_request},
+    support::signing_request::{APPROVER_ROLE, KUBELET_ROLE, SIGNING_REQUESTS, conditions, file, signing_request},
     timing::time_until_all,
 };
 
@@ -23,6 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
 
 /// A request from every Node, all pending at once, against approving them without a look.
 async fn approve(rig: &Rig) -> Result<String> {
+    rig.cluster.apply(KUBELET_ROLE)?;
     rig.cluster.apply(APPROVER_ROLE)?;
     file_all(rig).await?;
     let blindly = concurrently(rig.fleet.members(), async |id| {
