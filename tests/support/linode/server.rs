@@ -18,6 +18,8 @@ pub struct Settings {
     pub single_limit: u32,
     /// How long the limits last, from the first request after a reset.
     pub window: Duration,
+    /// Whether replies carry the `X-RateLimit` headers, which a proxy may strip.
+    pub reports_limits: bool,
     /// The real API silently ignores some filters.
     pub ignore_filters: bool,
 }
@@ -32,6 +34,7 @@ impl Default for Settings {
             paged_limit: 200,
             single_limit: 1600,
             window: Duration::from_secs(60),
+            reports_limits: true,
             ignore_filters: false,
         }
     }
@@ -115,14 +118,21 @@ impl State {
         } else {
             Reply::error(404, "Not found")
         };
-        reply
+        let mut reply = reply
             .header("X-OAuth-Scopes", &self.settings.scopes)
             .header("X-Accepted-OAuth-Scopes", scope.as_deref().unwrap_or("*"))
             .header("X-RateLimit-Limit", limit)
             .header("X-RateLimit-Remaining", limit.saturating_sub(spent))
             .header("X-RateLimit-Reset", self.window_end.as_second() + 1)
             // The real API sends this with every status, so it is no sign of throttling.
-            .header("Retry-After", self.window_end.duration_since(self.account.calendar.now()).as_secs() + 1)
+            .header("Retry-After", self.window_end.duration_since(self.account.calendar.now()).as_secs() + 1);
+        if !self.settings.reports_limits {
+            let is_throttled = reply.status == 429;
+            reply
+                .headers
+                .retain(|(name, _)| !name.starts_with("X-RateLimit") && (is_throttled || *name != "Retry-After"));
+        }
+        reply
     }
 
     fn has_scope(&self, needed: &str) -> bool {

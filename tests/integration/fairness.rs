@@ -1,0 +1,124 @@
+//! Nodes and instances that cannot be served leave time and budget to those that can.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::{
+    scenario::{PUBLIC_1, initialized_nodes, more_requests, new_node, settled_node, total_requests},
+    support::{Fault, Instance, NodeFixture, NodeView, World, linode::Request, seconds},
+};
+
+fn on_vlan(id: u64) -> Instance {
+    Instance::new(id).on_vlan(&format!("{}/16", Instance::nth_address([10, 9, 0, 0], id)))
+}
+
+fn node(id: u64) -> NodeFixture {
+    NodeFixture::new(&format!("node-{id}"))
+}
+
+#[tokio::test]
+async fn a_lone_good_node_overtakes_hundreds_that_will_be_refused() -> Result<()> {
+    let world = World::new().await?;
+    // One window outlasts the test, and has too few requests to judge them all.
+    world.linode.configure(|settings| settings.window = seconds(600));
+    (1..=301).for_each(|id| world.linode.add(on_vlan(id)));
+    let wrong = |id| node(id).node_ip(&Instance::nth_address([10, 200, 0, 0], id));
+    world.register_all((2..=301).map(wrong)).await?;
+    let _controller = world.start(&[])?;
+    more_requests(&world, 2, Request::is_event_poll).await?;
+
+    world.register(new_node()).await?;
+
+    world.becomes("node-1", &["10.9.0.1"], PUBLIC_1).await?;
+    let read = world.linode.count(Request::is_profile_read);
+    assert!((50..300).contains(&read), "{read} profile reads, so there was no backlog to overtake");
+    assert_eq!(world.linode.throttled(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn instances_that_keep_failing_take_a_small_share_of_the_budget() -> Result<()> {
+    let world = World::new().await?;
+    (1..=21).for_each(|id| world.linode.add(on_vlan(id)));
+    // It is the true reply, cut off, so it spends budget.
+    world.linode.fail(|request| (request.is_profile_read() && request.instance() != Some(1)).then_some(Fault::CutOff));
+    world.register_all((2..=21).map(node)).await?;
+    let _controller = world.start(&[])?;
+    world.warned("node-21", "LinodeUnavailable", &[]).await?;
+    more_requests(&world, 3, Request::is_event_poll).await?;
+
+    world.register(new_node()).await?;
+
+    world.becomes("node-1", &["10.9.0.1"], PUBLIC_1).await?;
+    let minutes = usize::try_from(world.linode.requests()[0].at.elapsed().as_secs())? / 60 + 1;
+    let spent = world.linode.count(Request::is_profile_read);
+    assert!(spent <= 100 * minutes, "{spent} of 200 requests a minute");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_with_thousands_of_addresses_is_put_right_and_holds_up_no_other() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1));
+    world.linode.add(Instance::new(2).private());
+    world.register(settled_node(2)).await?;
+    let stale =
+        (0..15_000).map(|n| json!({"type": "InternalIP", "address": Instance::nth_address([192, 168, 140, 0], n)}));
+    world.patch_status("node-2", json!({"addresses": stale.collect::<Vec<_>>()})).await?;
+    world.register(new_node()).await?;
+    let _controller = world.start(&[])?;
+
+    world.becomes("node-1", &[], PUBLIC_1).await?;
+    world.until("node-2", |node| node.internal_ips() == ["192.168.130.2"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_filter_that_keeps_failing_is_split_or_left_out() -> Result<()> {
+    for fault in [Fault::html(504), Fault::status(400, "Filter too long"), Fault::CutOff] {
+        let world = World::new().await?;
+        (1..=2000).for_each(|id| world.linode.add(Instance::new(id)));
+        world.linode.fail(move |request| (request.filter.len() > 300).then(|| fault.clone()));
+        world.register_all((1..=40).map(|step| node(step * 50))).await?;
+        let controller = world.start(&[])?;
+
+        initialized_nodes(&world, &controller, 40).await?;
+
+        ensure!(world.linode.count(|request| request.filter.len() > 300) > 0, "no filter was long enough to fail");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_rate_limit_headers_the_limit_is_learnt_from_the_429s() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.configure(|settings| {
+        settings.reports_limits = false;
+        settings.paged_limit = 30;
+        settings.window = seconds(4);
+        settings.latency = seconds(1) / 10;
+    });
+    (1..=90).for_each(|id| world.linode.add(on_vlan(id)));
+    world.register_all((1..=90).map(node)).await?;
+    let controller = world.start(&[])?;
+    total_requests(&world, 1, |request| request.status == 429).await?;
+    // What was in flight with the first one.
+    sleep(seconds(1)).await;
+    let at_first = world.linode.throttled();
+
+    initialized_nodes(&world, &controller, 90).await?;
+
+    assert!(world.linode.throttled() - at_first <= 3, "{at_first} at first, {} in all", world.linode.throttled());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_node_that_waits_for_the_rate_limit_says_so() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1));
+    world.linode.fail_path("", Fault::throttled(60));
+    world.register(new_node()).await?;
+    let _controller = world.start(&[])?;
+
+    world.warned("node-1", "LinodeUnavailable", &["rate limit"]).await.map(drop)
+}
