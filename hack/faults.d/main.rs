@@ -138,6 +138,9 @@ impl Run<'_> {
         self.converge().await?;
         self.say("Converged; the instances that were shut down boot");
         self.fleet.boot_all().await?;
+        for topic in &mut self.topics {
+            topic.change_in_calm().await?;
+        }
         self.converge().await?;
         self.say("Converged");
         self.conclude(before).await

@@ -8,7 +8,7 @@ use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
 use crate::{
-    support::{Launch, Linode, process::Scratch, seconds},
+    support::{Fault, Launch, Linode, eventually, linode::Request, process::Scratch, seconds},
     topic::{Stage, Topic},
 };
 
@@ -21,6 +21,7 @@ pub struct Token<'a> {
     secret: Scratch,
     file: PathBuf,
     calls: u32,
+    rotations: u32,
     /// When Linode last revoked a token.
     rotated: Option<Instant>,
 }
@@ -29,7 +30,21 @@ impl<'a> Token<'a> {
     pub fn new(stage: &Stage<'a>) -> Result<Self> {
         let secret = Scratch::new()?;
         let file = secret.write("token", stage.linode.token())?;
-        Ok(Self { linode: stage.linode, random: stage.random.clone(), secret, file, calls: 0, rotated: None })
+        Ok(Self {
+            linode: stage.linode,
+            random: stage.random.clone(),
+            secret,
+            file,
+            calls: 0,
+            rotations: 0,
+            rotated: None,
+        })
+    }
+
+    fn revoke(&mut self) {
+        self.rotations += 1;
+        self.linode.configure(|settings| settings.token = format!("token-{}", self.rotations));
+        self.rotated = Some(Instant::now());
     }
 
     fn mount(&self) -> Result<()> {
@@ -47,10 +62,25 @@ impl Topic for Token<'_> {
         Box::pin(async {
             self.calls += 1;
             if self.calls.is_multiple_of(ROTATE_EVERY) {
-                self.linode.configure(|settings| settings.token = format!("token-{}", self.calls));
-                self.rotated = Some(Instant::now());
+                self.revoke();
             }
             if self.random.bool() { self.mount() } else { Ok(()) }
+        })
+    }
+
+    /// Rotates while a poll is under way, whose reply then belongs to the old token.
+    fn change_in_calm(&mut self) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async {
+            self.linode.fail(|request| request.is_event_poll().then_some(Fault::Delay(seconds(2))));
+            let earlier = self.linode.count(Request::is_event_poll);
+            eventually(async || {
+                ensure!(self.linode.count(Request::is_event_poll) > earlier, "the event feed is not polled");
+                Ok(())
+            })
+            .await?;
+            self.linode.heal();
+            self.revoke();
+            self.mount()
         })
     }
 
@@ -67,6 +97,6 @@ impl Topic for Token<'_> {
 
     fn conclude(&self) -> Result<String> {
         ensure!(self.rotated.is_some(), "the token was never rotated");
-        Ok(format!("Token:    {} rotations, and the feed is still polled", self.calls / ROTATE_EVERY))
+        Ok(format!("Token:    {} rotations, and the feed is still polled", self.rotations))
     }
 }

@@ -28,6 +28,11 @@ pub trait Topic {
     /// Called once a second during the churn, when the API server may be down. An error fails the run.
     fn change(&mut self) -> LocalBoxFuture<'_, Result<()>>;
 
+    /// Called once, when the faults have ended and all has converged. It must all converge again.
+    fn change_in_calm(&mut self) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// A line for each thing that has yet to converge. An error fails the run at once.
     fn unsettled(&mut self) -> LocalBoxFuture<'_, Result<Vec<String>>>;
 
