@@ -9,7 +9,7 @@ use super::{
 use crate::{
     controllers::node::entry::Entry,
     decision::{Need, NoOthers, Others, Owner, Source},
-    inventory::{Fact, Read, Record, Stamp, Wiring},
+    inventory::{Fact, Lack, Read, Record, Stamp, Wiring},
     model::{
         AddressType, Instance, InstanceId, Interfaces, Power, Provider, Ready,
         address::{is_linode_private, is_public},
@@ -34,10 +34,25 @@ impl<'a> Neighbours<'a> {
     }
 
     fn holds(&self, other: &Entry, id: InstanceId, ip: IpAddr) -> Result<bool, Lacking> {
-        let Some(instance) = &self.facts.instance(id, self.after)?.value else { return Ok(false) };
+        let Some(instance) = &self.facts.instance(id, self.after)?.value else {
+            return self.confirm_gone(id).map(|()| false);
+        };
         let could_have_moved =
             other.node.established(AddressType::Internal) == Some(ip) && lists(self.own, self.interfaces, ip);
         Ok(instance.power == Power::Running && !(could_have_moved && self.has_given_up(other, instance, ip)?))
+    }
+
+    /// An API that has lost everything answers 404 too, so our own instance must be seen between two of them.
+    fn confirm_gone(&self, id: InstanceId) -> Result<(), Lacking> {
+        let facts = self.facts;
+        let Some((absence, first_miss)) = facts.store.record(id).and_then(|record| record.absence(facts.now)) else {
+            return Err(facts.lack(Lack { read: Read::Instance(id), after: facts.now }));
+        };
+        if !absence.announced {
+            let own = facts.instance(self.own.id, first_miss)?;
+            facts.instance(id, own.answered)?;
+        }
+        Ok(())
     }
 
     /// Whether the API no longer lists a Node's first InternalIP for it, and nothing else vouches for that.
