@@ -16,6 +16,7 @@ pub use view::View;
 use crate::{
     api_server::Write,
     topic::{Topic, Unsettled},
+    weather::Trouble,
     world::World,
 };
 
@@ -41,6 +42,10 @@ impl Topic for Nodes {
 
     fn begin(&mut self, world: &mut World) {
         self.operations = (0..4).filter_map(|_| world.random.choice(Operation::VARIANTS).copied()).collect();
+        if world.weather.has(Trouble::Amnesia) {
+            // A silent Node is the one that a false 404 endangers.
+            Operation::Flap.apply(&mut self.fleet, world);
+        }
     }
 
     fn act(&mut self, world: &mut World) {

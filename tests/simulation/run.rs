@@ -65,15 +65,22 @@ impl Run {
     async fn episode(&mut self, troubles: &BTreeSet<Trouble>) -> Result<()> {
         self.allowance = Duration::ZERO;
         self.world.weather.set(troubles.clone());
-        if troubles.contains(&Trouble::BudgetSpent) {
-            self.world.linode.spend(Budget::Paged, 200 - self.world.random.u32(..6));
-        }
         for topic in &mut self.topics {
             topic.begin(&mut self.world);
         }
         let restarts = if troubles.contains(&Trouble::SlowFeed) { 70 } else { 20 };
         if self.term.is_none() || self.world.chance(restarts) {
             self.change_leader().await?;
+        }
+        if self.world.chance(30) {
+            // The troubles then begin between two requests that belong together.
+            self.world.weather.set(BTreeSet::new());
+            self.step(200).await?;
+            trace::note("EPISODE", "the troubles begin");
+            self.world.weather.set(troubles.clone());
+        }
+        if troubles.contains(&Trouble::BudgetSpent) {
+            self.world.linode.spend(Budget::Paged, 200 - self.world.random.u32(..6));
         }
         // An outage must outlast the deletion grace to tempt anyone.
         let is_long = self.world.chance(if troubles.contains(&Trouble::Amnesia) { 80 } else { 15 });

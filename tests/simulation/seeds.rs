@@ -14,6 +14,7 @@ use crate::{run::Run, topic::Topics, trace};
 
 /// Real time. A paused clock stands still for as long as any task is busy, so a busy loop would never end.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
+const MOST_FAILURES: usize = 10;
 const LINES_SHOWN: usize = 200;
 
 pub struct Outcome {
@@ -61,26 +62,26 @@ pub fn check(default_count: u64, topics: Topics) {
     for (seed, outcome) in &failed {
         println!("seed {seed}: {}", outcome.failure.as_deref().unwrap_or_default());
     }
-    panic!("{} of {count} seeds failed; SIMULATION_SEED={seed} replays the first", failed.len());
+    panic!("the seeds above failed; SIMULATION_SEED={seed} replays the first");
 }
 
 fn failures(seeds: std::ops::Range<u64>, topics: Topics) -> Vec<(u64, Outcome)> {
-    let seeds = Mutex::new(seeds);
-    let next = || seeds.lock().expect("no holder panics").next();
-    let (sender, receiver) = mpsc::channel();
+    let (seeds, failed) = (Mutex::new(seeds), Mutex::new(vec![]));
+    let has_enough = || failed.lock().expect("no holder panics").len() >= MOST_FAILURES;
+    let next = || seeds.lock().expect("no holder panics").next().filter(|_| !has_enough());
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
             scope.spawn(|| {
                 while let Some(seed) = next() {
                     let outcome = run(seed, topics);
                     if outcome.failure.is_some() {
-                        sender.send((seed, outcome)).expect("the receiver outlives the scope");
+                        failed.lock().expect("no holder panics").push((seed, outcome));
                     }
                 }
             });
         }
     });
-    let mut failed: Vec<_> = receiver.try_iter().collect();
+    let mut failed = failed.into_inner().expect("no holder panics");
     failed.sort_by_key(|(seed, _)| *seed);
     failed
 }

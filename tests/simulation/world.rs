@@ -6,6 +6,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
 use tempfile::TempDir;
+use tokio::time::Instant;
 
 use crate::{
     api_server::ApiServer,
@@ -29,6 +30,8 @@ pub struct World {
     pub refresh_interval: Duration,
     /// As (action, instance).
     late_events: Vec<(&'static str, u64)>,
+    /// One at a time is enough, and each is costly to serve.
+    last_flood: Option<Instant>,
     secret: TempDir,
 }
 
@@ -45,6 +48,7 @@ impl World {
             cluster: ApiServer::new(calendar, weather.clone()),
             refresh_interval: seconds(if random.u8(..4) == 0 { 60 } else { 300 }),
             late_events: vec![],
+            last_flood: None,
             secret: TempDir::new()?,
             random,
             linode,
@@ -91,7 +95,9 @@ impl World {
         }
         let event = self.linode.start_event(action, instance);
         trace::note("event", format_args!("{action} {instance} is event {event}"));
-        if self.weather.strikes(Trouble::EventFlood, 40) {
+        let now = Instant::now();
+        if self.last_flood != Some(now) && self.weather.strikes(Trouble::EventFlood, 40) {
+            self.last_flood = Some(now);
             trace::note("event", format_args!("{FLOOD} others follow"));
             for _ in 0..FLOOD {
                 self.linode.event("disk_create", 999_999);

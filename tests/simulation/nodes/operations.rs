@@ -12,9 +12,13 @@ use crate::{
     world::World,
 };
 
+const WAVE: usize = 18;
+
 #[derive(Debug, Clone, Copy, strum::VariantArray)]
 pub enum Operation {
     Join,
+    /// So many join at once that they share listings. It is costly, so it is rare.
+    Wave,
     Delete,
     /// A new instance and a new Node take the name of an old one.
     Replace,
@@ -60,6 +64,7 @@ impl Operation {
     pub fn apply(self, fleet: &mut Fleet, world: &mut World) {
         let _ = match self {
             Self::Join => Some(fleet.create(world, None)).map(|id| register_soon(fleet, world, id)),
+            Self::Wave => wave(fleet, world),
             Self::Delete => fleet.pick(world, is_mortal).map(|id| delete(fleet, world, id, Life::Dying)),
             Self::Replace => replace(fleet, world),
             Self::Reboot => start_reboot(fleet, world),
@@ -100,6 +105,17 @@ fn register_soon(fleet: &mut Fleet, world: &mut World, id: u64) {
     if world.chance(60) {
         fleet.register(world, id);
     }
+}
+
+fn wave(fleet: &mut Fleet, world: &mut World) -> Option<()> {
+    if fleet.machines.len() > WAVE || !world.chance(15) {
+        return None;
+    }
+    let ids: Vec<_> = (0..WAVE).map(|_| fleet.create(world, None)).collect();
+    for id in ids {
+        fleet.register(world, id);
+    }
+    Some(())
 }
 
 fn delete(fleet: &mut Fleet, world: &mut World, id: u64, life: Life) {
