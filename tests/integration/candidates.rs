@@ -227,3 +227,21 @@ async fn networks_are_preferred_and_excluded_by_name() -> Result<()> {
     let scenario = Scenario::start(Instance::new(1).private().on_vlan("10.9.0.1/24"), new_node(), &flags).await?;
     scenario.gives(&["203.0.113.1", "10.9.0.1"], &["203.0.113.1"]).await.map(drop)
 }
+
+#[tokio::test]
+async fn a_narrower_trusted_network_keeps_an_address_from_being_stale() -> Result<()> {
+    let (instance, node) = (Instance::new(1).on_vlan("10.0.0.5/11"), settled_node(1).internal_ip("10.8.0.4"));
+    let scenario = Scenario::start(instance, node, &["--trusted-node-cidrs=10.8.0.0/24"]).await?;
+    scenario.gives(&["10.8.0.4", "10.0.0.5"], PUBLIC_1).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_users_private_ip_annotation_moves_no_initialized_node() -> Result<()> {
+    let node = settled_node(1).internal_ip("192.168.130.1").annotation(PRIVATE_IP, "10.9.0.200");
+    let scenario = Scenario::start(Instance::new(1).private().on_vlan("10.9.0.1/24"), node, &[]).await?;
+
+    let node = scenario.gives(&["192.168.130.1", "10.9.0.1"], PUBLIC_1).await?;
+
+    assert_eq!((node.annotation(PRIVATE_IP), node.annotation(VLAN_IP)), (Some("10.9.0.200"), None));
+    Ok(())
+}

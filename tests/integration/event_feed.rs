@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::{
-    scenario::{PLAN, PUBLIC_1, REGION, Scenario, initialized_nodes, more_requests, new_node},
+    scenario::{PLAN, PUBLIC_1, REGION, Scenario, initialized_nodes, more_requests, new_node, total_requests},
     support::{
         Controller, Fault, Instance, Nic, NodeFixture, NodeView, World,
         linode::Request,
@@ -171,5 +171,50 @@ async fn without_the_events_scope_it_says_so_once_and_rereads_interfaces_instead
     let controller = assert_interfaces_are_reread(&world).await?;
 
     assert_eq!(controller.log().lines().filter(|line| line.contains("events:read_only")).count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_feed_that_keeps_failing_counts_as_none_and_the_log_and_a_metric_say_so() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.fail_path("/account/events", Fault::html(504));
+
+    let controller = assert_interfaces_are_reread(&world).await?;
+
+    controller.logs("event feed keeps failing").await?;
+    controller.reports("event_feed_up", &[], 0.0).await?;
+    world.linode.heal();
+    controller.reports("event_feed_up", &[], 1.0).await
+}
+
+#[tokio::test]
+async fn the_first_poll_is_bounded_by_a_date_and_later_ones_by_an_id() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.event("linode_boot", 55);
+    let _controller = world.start(&[])?;
+
+    total_requests(&world, 2, Request::is_event_poll).await?;
+
+    let polls: Vec<_> = world.linode.requests().into_iter().filter(Request::is_event_poll).collect();
+    assert!(polls[0].filter.contains(r#""created":{"+gte":"#) && polls[0].status == 200, "{polls:?}");
+    assert!(polls[1].filter.contains(r#""id":{"+gt":"#), "{polls:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn when_there_are_too_many_events_to_read_interfaces_are_read_instead() -> Result<()> {
+    let scenario = following(Instance::new(1).on_vlan("10.9.0.1/24"), new_node()).await?;
+    let world = &scenario.world;
+
+    world.linode.account(|account| {
+        account.add(Instance::new(1).on_vlan("10.9.0.11/24"));
+        account.record_event("linode_config_update", 1, "notification");
+        for _ in 0..6000 {
+            account.record_event("disk_create", 1000, "finished");
+        }
+    });
+
+    world.becomes("node-1", &["10.9.0.11"], PUBLIC_1).await?;
+    assert_eq!(world.linode.count(|request| request.is_event_poll() && request.page > 10), 0);
     Ok(())
 }

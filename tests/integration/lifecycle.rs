@@ -375,3 +375,48 @@ async fn the_lifecycle_controller_can_run_alone() -> Result<()> {
 
     world.stays_untouched(&new, seconds(1)).await
 }
+
+#[tokio::test]
+async fn the_last_404_follows_the_sight_of_a_ready_nodes_instance() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(9));
+    world.register_all([settled_node(9), silent_node(1)]).await?;
+    // Instance 1 is back as soon as its second 404 is followed by a read of the witness.
+    let mut first_miss = None;
+    let mut is_confirmed = false;
+    world.linode.intercept(move |request, account| {
+        match request.path.as_str() {
+            "/linode/instances/1" => is_confirmed = first_miss.get_or_insert(request.at).elapsed() >= seconds(1),
+            "/linode/instances/9" if is_confirmed => account.add(Instance::new(1)),
+            _ => {}
+        }
+        None
+    });
+    let controller = world.start(&[SHORT_GRACE])?;
+
+    served(&world, "node-1").await?;
+
+    assert_survives(&world, &controller, "node-1").await
+}
+
+#[tokio::test]
+async fn a_node_that_was_never_matched_goes_only_by_a_delete_event_for_its_name_since_it_appeared() -> Result<()> {
+    let world = healthy_cluster().await?;
+    let delete = |id, label| {
+        world.linode.add(Instance::new(id).label(label));
+        world.linode.remove(id);
+        world.linode.event("linode_delete", id);
+    };
+    delete(2, "node-2");
+    // Both kinds of date are in whole seconds.
+    sleep(seconds(2)).await;
+    world.register_all(["node-1", "node-2", "node-3"].map(|name| NodeFixture::new(name).ready("Unknown"))).await?;
+    delete(1, "node-1");
+    delete(3, "Node_3");
+    let controller = world.start(&[SHORT_GRACE])?;
+
+    world.deleted("node-1").await?;
+
+    assert_survives(&world, &controller, "node-2").await?;
+    world.node("node-3").await.map(drop)
+}

@@ -397,3 +397,18 @@ async fn an_instance_deleted_before_the_network_listings_is_not_taken_for_a_publ
     let _controller = world.start(&[])?;
     world.refused("node-1", "InstanceNotFound", &["node-1"]).await.map(drop)
 }
+
+#[tokio::test]
+async fn absence_from_a_network_listing_removes_nothing_until_the_interfaces_confirm_it() -> Result<()> {
+    let world = World::new().await?;
+    // In Linode's private block, so it would be stale on an instance without that VLAN.
+    world.linode.add(Instance::new(1).on_vlan("192.168.200.1/24"));
+    world.linode.add(Instance::new(2));
+    world.linode.fail_path("/networking/vlans", Fault::body(json!({"data": [], "page": 1, "pages": 1, "results": 0})));
+    let node = world.register(settled_node(1).internal_ip("192.168.200.1")).await?;
+    world.register(settled_node(2).internal_ip("192.168.200.2")).await?;
+    let scenario = Scenario { controller: world.start(&[])?, world, node };
+
+    scenario.world.becomes("node-2", &[], PUBLIC_2).await?;
+    scenario.gives(&["192.168.200.1"], PUBLIC_1).await.map(drop)
+}

@@ -1,11 +1,11 @@
 //! Proof that an address belongs to the instance, and what a refusal does.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     scenario::{PUBLIC_1, PUBLIC_2, Scenario, new_node, settled_node},
     support::{
-        Instance, Nic, NodeFixture, NodeView, World,
+        Fault, Instance, Nic, NodeFixture, NodeView, World, eventually,
         node::{INSTANCE_ID, NODE_IP, VLAN_IP},
         seconds, throughout,
     },
@@ -235,4 +235,62 @@ async fn of_many_new_nodes_with_one_address_exactly_one_gets_it() -> Result<()> 
     let nodes = world.nodes.list(&Default::default()).await?;
     assert_eq!(nodes.iter().filter(|node| node.internal_ips() == ["10.9.0.1"]).count(), 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn another_instances_address_is_named_with_its_owner_and_only_the_node_ip_is_to_be_fixed() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1).private().on_vlan("10.9.0.1/24"));
+    world.linode.add(Instance::new(2).private().label("database"));
+    world.register(new_node().node_ip("192.168.130.2")).await?;
+    let _controller = world.start(&[])?;
+
+    let message = world.warned("node-1", "AddressNotOnInstance", &["192.168.130.2", "database", "--node-ip"]).await?;
+
+    assert!(!message.contains(VLAN_IP) && !message.contains("trusted"), "{message}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_problem_that_clears_and_returns_is_logged_again() -> Result<()> {
+    let node = settled_node(1).internal_ip("10.9.0.1").annotation(VLAN_IP, "eth1");
+    let Scenario { controller, world, .. } =
+        &Scenario::start(Instance::new(1).on_vlan("10.9.0.1/24"), node, &[]).await?;
+    let is_logged = async |times| {
+        eventually(async || {
+            let found = controller.log().lines().filter(|line| line.contains("eth1")).count();
+            ensure!(found == times, "the problem is logged {found} times, not {times}");
+            Ok(())
+        })
+        .await
+    };
+    is_logged(1).await?;
+
+    world.annotate("node-1", VLAN_IP, "10.9.0.11").await?;
+    world.becomes("node-1", &["10.9.0.11"], PUBLIC_1).await?;
+    world.annotate("node-1", VLAN_IP, "eth1").await?;
+
+    is_logged(2).await
+}
+
+#[tokio::test]
+async fn a_holders_address_is_taken_only_once_its_404_is_shown_to_be_its_own() -> Result<()> {
+    let scenario = with_a_holder("running", Instance::new(1), new_node()).await?;
+    let world = &scenario.world;
+    world.refused("node-1", "AddressInUse", &["node-2"]).await?;
+
+    // The API loses everything just after it has shown instance 1 once more.
+    let mut is_lost = false;
+    world.linode.fail(move |request| {
+        is_lost |= request.instance() == Some(2);
+        (is_lost && request.instance().is_some()).then(|| Fault::status(404, "Not found"))
+    });
+    world.linode.event("linode_update", 2);
+    world.warned("node-2", "InstanceGone", &[]).await?;
+    throughout(seconds(2), async || world.refused("node-1", "AddressInUse", &[]).await).await?;
+
+    world.linode.remove(2);
+    world.linode.heal();
+    world.linode.event("linode_update", 1);
+    scenario.gives(&["10.9.0.2"], PUBLIC_1).await.map(drop)
 }

@@ -155,3 +155,31 @@ async fn work_resumes_after_the_api_server_restarts() -> Result<()> {
     // The watch backs off for as long as the server was away.
     within(seconds(90), async || scenario.world.has("node-2", &[], PUBLIC_2).await).await.map(drop)
 }
+
+#[tokio::test]
+async fn a_writer_that_knows_better_is_not_reverted() -> Result<()> {
+    let scenario = Scenario::start(Instance::new(1), new_node(), &[]).await?;
+    let world = &scenario.world;
+    scenario.gives(&[], PUBLIC_1).await?;
+
+    world.linode.add(Instance::new(1).private());
+    let annotated = world.annotate("node-1", PRIVATE_IP, "192.168.130.1").await?;
+
+    world.becomes("node-1", &["192.168.130.1"], PUBLIC_1).await?;
+    assert!(world.history(&annotated).await?.iter().all(|version| version.annotation(PRIVATE_IP).is_some()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_move_of_the_first_internal_ip_leaves_an_event() -> Result<()> {
+    let node = settled_node(1).internal_ip("10.9.0.77");
+    let scenario = Scenario::start(Instance::new(1).on_vlan("10.9.0.1/24"), node, &[]).await?;
+
+    eventually(async || {
+        let events = scenario.world.events("node-1").await?;
+        let mut messages = events.iter().filter_map(|event| event.message.as_deref());
+        ensure!(messages.any(|message| message.contains("from 10.9.0.77 to 10.9.0.1")), "{events:?}");
+        Ok(())
+    })
+    .await
+}
