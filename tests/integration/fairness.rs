@@ -2,10 +2,9 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tokio::time::sleep;
 
 use crate::{
-    scenario::{PUBLIC_1, initialized_nodes, more_requests, new_node, settled_node, total_requests},
+    scenario::{PUBLIC_1, initialized_nodes, more_requests, new_node, settled_node},
     support::{Fault, Instance, NodeFixture, NodeView, World, linode::Request, seconds},
 };
 
@@ -86,29 +85,6 @@ async fn a_filter_that_keeps_failing_is_split_or_left_out() -> Result<()> {
 
         ensure!(world.linode.count(|request| request.filter.len() > 300) > 0, "no filter was long enough to fail");
     }
-    Ok(())
-}
-
-#[tokio::test]
-async fn without_rate_limit_headers_the_limit_is_learnt_from_the_429s() -> Result<()> {
-    let world = World::new().await?;
-    world.linode.configure(|settings| {
-        settings.reports_limits = false;
-        settings.paged_limit = 30;
-        settings.window = seconds(4);
-        settings.latency = seconds(1) / 10;
-    });
-    (1..=90).for_each(|id| world.linode.add(on_vlan(id)));
-    world.register_all((1..=90).map(node)).await?;
-    let controller = world.start(&[])?;
-    total_requests(&world, 1, |request| request.status == 429).await?;
-    // What was in flight with the first one.
-    sleep(seconds(1)).await;
-    let at_first = world.linode.throttled();
-
-    initialized_nodes(&world, &controller, 90).await?;
-
-    assert!(world.linode.throttled() - at_first <= 3, "{at_first} at first, {} in all", world.linode.throttled());
     Ok(())
 }
 

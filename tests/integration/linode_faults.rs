@@ -294,7 +294,11 @@ async fn a_changed_token_file_is_used_while_the_old_token_still_works_and_the_fe
     let file = secret.write("token", world.linode.token())?;
     let _controller = world.launch().env("LINODE_API_TOKEN_FILE", file).spawn()?;
     world.initialized("node-1").await?;
+    world.linode.fail(|request| request.is_event_poll().then_some(Fault::Delay(seconds(3))));
+    more_requests(&world, 1, Request::is_event_poll).await?;
+    world.linode.heal();
 
+    // The poll that is under way belongs to the old token.
     secret.write("token", "successor")?;
 
     more_requests(&world, 1, |request| request.token.as_deref() == Some("successor")).await?;

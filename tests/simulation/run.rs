@@ -35,7 +35,12 @@ pub struct Run {
 impl Run {
     pub fn new(seed: u64, topics: Topics) -> Result<Self> {
         let mut world = World::new(seed)?;
-        let withheld = ["events", "ips"].get(world.random.usize(..12)).copied();
+        let oddity = world.random.usize(..12);
+        if oddity == 2 {
+            trace::note("linode", "sends no rate limit headers");
+            world.linode.configure(|settings| settings.reports_limits = false);
+        }
+        let withheld = ["events", "ips"].get(oddity).copied();
         if let Some(withheld) = withheld {
             trace::note("TOKEN", format_args!("lacks the scope {withheld}"));
             let scopes = ["linodes", "ips", "events", "vpc", "nodebalancers", "firewall"].into_iter();
