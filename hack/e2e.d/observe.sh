@@ -21,7 +21,7 @@ scheduled_nodes() { pod_field spec.nodeName | tr ' ' '\n' | LC_ALL=C sort | past
 has_serving_request() { kubectl get csr --field-selector spec.signerName=kubernetes.io/kubelet-serving --output name | grep .; }
 lease_holder() { system get lease "$1" --output jsonpath='{.spec.holderIdentity}' | grep .; }
 load_balancer_ip() { kubectl get service web --output jsonpath='{.status.loadBalancer.ingress[0].ip}' | grep .; }
-forbidden_requests() { awk 'tolower($0) ~ /forbidden/' /var/log/pods/*/*/*.log; }
+forbidden_requests() { system logs "daemonset/$1" | awk 'tolower($0) ~ /forbidden/'; }
 
 # at_linode PATH JQ-FILTER
 at_linode() {
