@@ -11,6 +11,14 @@ groups:
         annotations:
           summary: No linode-node-ccm pod leads, so new Nodes cannot join. Check the pods and that they are scraped.
 
+      # NoLeader stays quiet while replicas take the Lease and give it up in turn.
+      - alert: LinodeNodeCCMLeadersCutOff
+        expr: sum by (cause) (increase(linode_node_ccm_handovers_total[15m])) > 2
+        labels:
+          severity: critical
+        annotations:
+          summary: Leaders keep giving up the Lease ({{ $labels.cause }}). Check the control plane's path to both APIs.
+
       - alert: LinodeNodeCCMTokenUnusable
         expr: max by (state) (linode_node_ccm_token_state{state=~"rejected|missing_scope"}) == 1
         for: 5m

@@ -17,6 +17,20 @@ tests:
             exp_annotations:
               summary: No linode-node-ccm pod leads, so new Nodes cannot join. Check the pods and that they are scraped.
 
+  # One hand-over did its job; repeated ones did not.
+  - interval: 1m
+    input_series:
+      - series: linode_node_ccm_handovers_total{pod="a",cause="linode_unreachable"}
+        values: 0x5 1x20 2+1x10
+    alert_rule_test:
+      - {alertname: LinodeNodeCCMLeadersCutOff, eval_time: 15m, exp_alerts: []}
+      - alertname: LinodeNodeCCMLeadersCutOff
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: critical, cause: linode_unreachable}
+            exp_annotations:
+              summary: Leaders keep giving up the Lease (linode_unreachable). Check the control plane's path to both APIs.
+
   # A standby that has never used the token is quiet.
   - interval: 1m
     input_series:
