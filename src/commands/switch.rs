@@ -132,7 +132,8 @@ fn obstacles(origin: &Origin, settings: &Settings) -> Vec<String> {
     let probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
     if probes.into_iter().flatten().any(|probe| probe.tcp_socket.is_none() || settings.probe_address.is_none()) {
         obstacles.push(
-            "Its probes would fail. Make each a tcpSocket probe of the port in --secure-port, which both programs answer."
+            "Its probes would fail. Make each a tcpSocket probe of the port in --secure-port, which both \
+             programs answer."
                 .into(),
         );
     }
@@ -141,8 +142,9 @@ fn obstacles(origin: &Origin, settings: &Settings) -> Vec<String> {
     }
     if let Some(beside) = beside.as_ref().filter(|_| !origin.added.iter().any(|it| it.starts_with("--http-address="))) {
         obstacles.push(format!(
-            "DaemonSet {beside} already runs this program, and two pods cannot share its port. Remove that one and turn \
-             the Go CCM's node controllers back on, or add --daemonset={} --http-address=127.0.0.1:10265 to run both.",
+            "DaemonSet {beside} already runs this program, and two pods cannot share its port. Remove that one \
+             and turn the Go CCM's node controllers back on. Or, to run both, add --daemonset={} \
+             --http-address=127.0.0.1:10265.",
             origin.installation.name
         ));
     }
@@ -156,6 +158,9 @@ fn cautions(installation: &Installation) -> Vec<String> {
     }
     if installation.arguments().iter().any(|argument| argument.starts_with("--kubeconfig")) {
         cautions.push("The new image does not run as root: check that its user can read the --kubeconfig file.".into());
+    }
+    if installation.arguments().iter().any(|argument| argument.starts_with("--authorization-always-allow-paths")) {
+        cautions.push("Its metrics move to --http-address, which is on loopback, and have other names.".into());
     }
     if installation.updates_on_delete {
         cautions.push("Its updateStrategy is OnDelete, so delete each pod after either command.".into());
@@ -213,7 +218,8 @@ impl Swap<'_> {
         let chart = match release {
             Some(release) if release.chart_name() != GO_CHART => {
                 return Err(format!(
-                    "Release {name} is of the chart {:?}, not of {GO_CHART}, so its values are not known. Change the image there.",
+                    "Release {name} is of the chart {:?}, not of {GO_CHART}, so its values are not known. \
+                     Change the image there.",
                     release.chart_name()
                 ));
             }
@@ -262,7 +268,8 @@ impl Swap<'_> {
         let new = values_template::with(old.unwrap_or_default(), &self.image, self.added).map_err(|why| {
             let flags = if self.added.is_empty() { "" } else { ", and add the flags above to extraArgs" };
             format!(
-                "No command can be given for HelmChartProxy {}: {why}. Set image.repository and image.tag there by hand{flags}.",
+                "No command can be given for HelmChartProxy {}: {why}. \
+                 Set image.repository and image.tag there by hand{flags}.",
                 proxy.name
             )
         })?;

@@ -22,6 +22,16 @@ pub enum Bucket {
     Single,
 }
 
+impl Bucket {
+    /// Requests a minute.
+    pub fn documented_limit(self) -> u32 {
+        match self {
+            Self::Paged => 200,
+            Self::Single => 1600,
+        }
+    }
+}
+
 struct State {
     ledgers: [Ledger; 2],
     /// How many wait in [`Budget::acquire`], by bucket and lane.
@@ -60,7 +70,7 @@ impl Drop for Waiter<'_> {
 impl Budget {
     /// Starts from the documented limits.
     pub fn new() -> Rc<Self> {
-        let ledgers = [Ledger::new(200), Ledger::new(1600)];
+        let ledgers = [Bucket::Paged, Bucket::Single].map(|bucket| Ledger::new(bucket.documented_limit()));
         let state = State { ledgers, waiting: Default::default(), failures_in_a_row: 0, last_sent: Instant::now() };
         Rc::new(Self { state: RefCell::new(state), freed: Notify::new() })
     }

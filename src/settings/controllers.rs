@@ -141,7 +141,8 @@ impl List {
                 list.mentions.push((names, !entry.starts_with('-')));
             } else {
                 m.add(format_args!(
-                    "--controllers: there is no controller {name:?}; use * or any of {}, with - in front to turn one off",
+                    "--controllers: there is no controller {name:?}; use * or any of {}, \
+                     with - in front to turn one off",
                     ALL.map(|[short, _]| short).join(", ")
                 ));
             }

@@ -11,10 +11,6 @@ use crate::{
     settings::Controllers,
 };
 
-/// Requests a minute, by Linode's documentation.
-const DOCUMENTED_LIMITS: [(Bucket, &str, u32); 2] =
-    [(Bucket::Paged, "collections", 200), (Bucket::Single, "single objects", 1600)];
-
 pub async fn check(account: &mut Account, controllers: Controllers) -> Vec<Finding> {
     // No other check reads these.
     let mut calls = vec![Call::Vpcs, Call::VpcIpv6s];
@@ -25,10 +21,10 @@ pub async fn check(account: &mut Account, controllers: Controllers) -> Vec<Findi
         let _ = account.get(call).await;
     }
     let mut findings = decoding(account.samples());
-    findings.extend(DOCUMENTED_LIMITS.map(|(bucket, kind, documented)| {
+    for (bucket, kind) in [(Bucket::Paged, "collections"), (Bucket::Single, "single objects")] {
         let samples = account.samples().iter().filter(|sample| sample.bucket == bucket && sample.rows.is_ok());
-        rate_limit(kind, documented, samples)
-    }));
+        findings.push(rate_limit(kind, bucket.documented_limit(), samples));
+    }
     findings
 }
 

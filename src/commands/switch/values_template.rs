@@ -1,5 +1,5 @@
-//! Edits a HelmChartProxy's `valuesTemplate`. It is a Go template that only renders to YAML, so this works on lines, and
-//! refuses what it cannot be sure of.
+//! Edits a HelmChartProxy's `valuesTemplate`. It is a Go template that only renders to YAML, so this works on lines,
+//! and refuses what it cannot be sure of.
 
 use regex_lite::Regex;
 use serde_json::json;

@@ -41,7 +41,7 @@ fn assert_switched(go: &GoCcm, before: &Value, added: &[&str]) -> Result<()> {
 /// A chart repository on loopback. Its newest version does not exist, so a command that asks for none fails.
 async fn chart_repository(go: &GoCcm) -> Result<MockServer> {
     go.shell(&format!("helm package '{}'", repository_path("tests/fixtures/go-ccm").display()))?;
-    let entry = |version| json!({"apiVersion": "v2", "name": "ccm-linode", "version": version, "urls": [format!("{version}.tgz")]});
+    let entry = |it| json!({"apiVersion": "v2", "name": "ccm-linode", "version": it, "urls": [format!("{it}.tgz")]});
     let index = json!({"apiVersion": "v1", "entries": {"ccm-linode": [entry("9.9.9"), entry("0.9.0")]}});
     let server = MockServer::start().await;
     let archive = std::fs::read(go.files.path().join("ccm-linode-0.9.0.tgz"))?;
