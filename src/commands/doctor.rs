@@ -1,6 +1,7 @@
 //! `doctor`: holds the user's own account and cluster against what the controller assumes of them.
 
 mod account;
+mod balancers;
 mod feed;
 mod filters;
 mod finding;
@@ -79,7 +80,10 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
         checks.extend(instances::check(&mut account, &survey).await);
         checks.extend(filters::check(&mut account, &survey).await);
         checks.extend(feed::check(&mut account, &survey, args.watch_events).await);
-        checks.extend(replies::check(&mut account, controllers).await);
+        if controllers.service {
+            checks.extend(balancers::check(&mut account).await);
+        }
+        checks.extend(replies::check(&mut account).await);
     }
     match &cluster {
         Ok(cluster) => {

@@ -16,7 +16,11 @@ use super::{
     paging::PAGE_SIZE,
     reply::rate_report,
     transport::Http,
-    wire::{self, Page},
+    wire::{
+        self, Page,
+        balancers::{BalancerRow, ConfigRow, NodeRow},
+        firewalls::FirewallRow,
+    },
 };
 use crate::causes;
 
@@ -35,6 +39,8 @@ pub enum Call {
     VpcIpv6s,
     Events,
     NodeBalancers,
+    BalancerConfigs(u64),
+    Backends { balancer: u64, config: u64 },
     Firewalls,
 }
 
@@ -66,8 +72,15 @@ impl Call {
             Self::VpcIpv4s => (Endpoint::paged("/vpcs/ips", Scope::Ips), decodes::<wire::VpcIp>),
             Self::VpcIpv6s => (Endpoint::paged("/vpcs/ipv6s", Scope::Ips), decodes::<wire::VpcIp>),
             Self::Events => (Endpoint::paged("/account/events", Scope::Events), decodes::<wire::Event>),
-            Self::NodeBalancers => (Endpoint::paged("/nodebalancers", Scope::NodeBalancers), Value::is_object),
-            Self::Firewalls => (Endpoint::paged("/networking/firewalls", Scope::Firewalls), Value::is_object),
+            Self::NodeBalancers => (Endpoint::paged("/nodebalancers", Scope::NodeBalancers), decodes::<BalancerRow>),
+            Self::BalancerConfigs(id) => {
+                (Endpoint::paged("/nodebalancers/{id}/configs", Scope::NodeBalancers).at(id), decodes::<ConfigRow>)
+            }
+            Self::Backends { balancer, config } => {
+                let endpoint = Endpoint::paged("/nodebalancers/{id}/configs/{id}/nodes", Scope::NodeBalancers);
+                (endpoint.at(balancer).at(config), decodes::<NodeRow>)
+            }
+            Self::Firewalls => (Endpoint::paged("/networking/firewalls", Scope::Firewalls), decodes::<FirewallRow>),
         }
     }
 }

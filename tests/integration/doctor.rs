@@ -80,6 +80,23 @@ async fn scopes_and_rbac_are_held_against_the_controllers_that_are_on() -> Resul
 }
 
 #[tokio::test]
+async fn with_the_service_controller_it_reads_nodebalancers_too() -> Result<()> {
+    let linode = account().await;
+    for label in ["blue", "green"] {
+        let backend = json!({"label": "node", "address": format!("{}:30080", Instance::private_ipv4(7101))});
+        let balancer = json!({"label": label, "region": "us-ord", "configs": [{"port": 80, "nodes": [backend]}]});
+        linode.account(|account| account.edit("POST", "/nodebalancers", &balancer));
+    }
+    let lines = ["ok filter NodeBalancers by label honoured", "ok replies"];
+    doctor(&linode, &["--controllers=service"]).await?.shows(0, &lines);
+
+    linode.fail_path("/nodes", Fault::body(r#"{"data": [{"id": "seven"}], "pages": 1}"#));
+    let line = "FAIL GET /nodebalancers/{id}/configs/{id}/nodes 1 of 1 rows cannot be read";
+    doctor(&linode, &["--controllers=service"]).await?.shows(1, &[line]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_token_of_another_account_fails() -> Result<()> {
     let world = World::new().await?;
     fill(&world.linode);

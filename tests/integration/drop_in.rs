@@ -2,18 +2,38 @@
 
 use std::net::TcpListener;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use serde_json::json;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
     command_line::Run,
     scenario::{PUBLIC_1, new_node},
     support::{
-        Instance, Launch, World, eventually,
+        Instance, Launch, NodeView, World, eventually,
         linode::{Https, Offer},
         process::Scratch,
+        seconds, throughout,
     },
 };
+
+/// Every flag that the chart can render, but for `--secure-port`. It never renders both names and IDs.
+const CHART_FLAGS: &str = r#"--leader-elect-resource-lock=leases --v=3 --webhook-secure-port=0 --linodego-debug=true
+    --allocate-node-cidrs=true --disable-ipv6-node-cidr-allocation=true --node-cidr-mask-size-ipv4=25
+    --node-cidr-mask-size-ipv6=64 --disable-nodebalancer-vpc-backends=true --enable-route-controller=true
+    --configure-cloud-routes=true --route-reconciliation-period=1m --cluster-cidr=10.192.0.0/10
+    --bgp-node-selector=bgp=true --ip-holder-suffix=blue --load-balancer-type=cilium-bgp
+    --enable-token-health-checker=true --nodebalancer-tags=blue --authorization-always-allow-paths="/metrics"
+    --default-nodebalancer-type=premium --enable-ipv6-for-loadbalancers=true
+    --enable-ipv6-for-nodebalancer-backends=true --nodebalancer-backend-ipv4-subnet=10.7.200.0/24
+    --nodebalancer-prefix=blue --linode-tag-filter=blue"#;
+const BY_NAME: &str = "--vpc-names=cluster --subnet-names=default --nodebalancer-backend-ipv4-subnet-name=default";
+const BY_ID: &str = "--vpc-ids=7 --subnet-ids=70 --nodebalancer-backend-ipv4-subnet-id=70";
+const KOPS_FLAGS: &str = "--leader-elect-resource-lock=leases --allocate-node-cidrs=true --cloud-provider=linode
+    --cluster-cidr=100.96.0.0/11 --configure-cloud-routes=false --v=2 --use-service-account-credentials=true
+    --controllers=*,service";
 
 /// The shipped default role has no Services, routes or shared Lease.
 fn as_admin(world: &World, flags: &str) -> Launch {
@@ -23,6 +43,55 @@ fn as_admin(world: &World, flags: &str) -> Launch {
 
 fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+#[tokio::test]
+async fn every_flag_of_the_chart_is_accepted_and_those_without_effect_are_named_once() -> Result<()> {
+    let world = World::new().await?;
+    for networks in [BY_NAME, BY_ID] {
+        let launch = as_admin(&world, &format!("{CHART_FLAGS} {networks} --secure-port=0"));
+        let controller = launch.env("LINODE_REGION", "us-ord").env("LINODE_INSTANCE_CACHE_TTL", "1").spawn()?;
+        controller.ready().await?;
+        let log = controller.log();
+        for line in [
+            "* in --controllers includes service",
+            "--linodego-debug has no effect",
+            "--route-reconciliation-period has no effect",
+            "--load-balancer-type has no effect",
+            "--enable-token-health-checker has no effect",
+            "--authorization-always-allow-paths has no effect",
+            "LINODE_INSTANCE_CACHE_TTL has no effect",
+        ] {
+            assert_eq!(log.matches(line).count(), 1, "{line}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn under_kopss_flags_it_waits_for_the_go_ccms_lease_and_names_the_holder() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1));
+    world.register(new_node()).await?;
+    let leases = Api::<Lease>::namespaced(world.client.clone(), "kube-system");
+    let held = json!({
+        "metadata": {"name": "cloud-controller-manager"},
+        "spec": {"holderIdentity": "go-ccm-on-node-7", "leaseDurationSeconds": 3600},
+    });
+    let mut lease = leases.create(&Default::default(), &serde_json::from_value(held)?).await?;
+    let flags = format!("{KOPS_FLAGS} --leader-elect=true --disable-ipv6-node-cidr-allocation");
+    let controller = as_admin(&world, &flags).spawn()?;
+
+    controller.logs("go-ccm-on-node-7").await?;
+    throughout(seconds(2), async || {
+        ensure!(!world.node("node-1").await?.is_initialized(), "it works beside the Go CCM");
+        Ok(())
+    })
+    .await?;
+
+    lease.spec = None;
+    leases.replace("cloud-controller-manager", &Default::default(), &lease).await?;
+    world.becomes("node-1", &[], PUBLIC_1).await.map(drop)
 }
 
 #[tokio::test]

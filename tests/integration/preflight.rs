@@ -35,6 +35,8 @@ async fn flags_variables_and_token_come_from_the_go_ccm_either_way_that_it_gets_
         own_flags.shows(0, &["192.168.130.1 Linode private verified InternalIP #1"]);
         let both = go.run(&["explain", "node-1", "--daemonset=ccm-linode", "--ip-families=ipv6"]).await?;
         both.shows(0, &["10.7.0.1 VPC cluster verified InternalIP #1", "2001:db8::1 public verified ExternalIP #1"]);
+        let checks = ["ok RBAC for service the DaemonSet's service account", "ok RBAC for Events", "ok replies"];
+        go.run(&["doctor"]).await?.shows(0, &checks);
     }
     Ok(())
 }

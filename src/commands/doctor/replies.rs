@@ -6,18 +6,11 @@ use super::{
     Account, Finding,
     finding::{REPORT_IT, kind_of},
 };
-use crate::{
-    linode::{Bucket, Call, Error, Sample},
-    settings::Controllers,
-};
+use crate::linode::{Bucket, Call, Error, Sample};
 
-pub async fn check(account: &mut Account, controllers: Controllers) -> Vec<Finding> {
+pub async fn check(account: &mut Account) -> Vec<Finding> {
     // No other check reads these.
-    let mut calls = vec![Call::Vpcs, Call::VpcIpv6s];
-    if controllers.service {
-        calls.extend([Call::NodeBalancers, Call::Firewalls]);
-    }
-    for call in calls {
+    for call in [Call::Vpcs, Call::VpcIpv6s] {
         let _ = account.get(call).await;
     }
     let mut findings = decoding(account.samples());
