@@ -126,3 +126,24 @@ async fn the_limit_on_a_reply_holds_after_decompression() -> Result<()> {
     assert!(remote.link.bytes_down() < 16 << 20, "the reply was not compressed");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_server_that_retires_an_http2_connection_loses_and_repeats_no_request() -> Result<()> {
+    // Each takes a request, and the server allows 1,000 on a connection.
+    const INSTANCES: u64 = 1100;
+    let world = World::new().await?;
+    let remote = Remote::start(&world, EVERYTHING).await?;
+    world.linode.configure(|settings| settings.paged_limit = 100_000);
+    for id in 1..=INSTANCES {
+        world.linode.add(Instance::new(id).on_vlan(&format!("{}/16", Instance::nth_address([10, 9, 0, 0], id))));
+    }
+    let launch = remote.launch.without("--kubeconfig").without("--http-address").without("--leader-elect");
+    let discover = launch.args(&["discover", "provider=linode", "address_type=vlan_v4"]);
+
+    let output = discover.output().await?;
+
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(String::from_utf8(output.stdout)?.split_whitespace().count() as u64, INSTANCES);
+    assert_eq!(world.linode.count(Request::is_profile_read) as u64, INSTANCES);
+    Ok(())
+}
