@@ -18,7 +18,6 @@ use std::time::Duration;
 
 pub use access::{Access, AccessError};
 pub use balanced_service::{balanced_service, set_marks};
-#[allow(unused_imports)]
 pub use events::{Notice, Problems, Recorder, Subject};
 pub use lease::{Elector, LeaseSettings};
 pub use mirror::{Changed, Key, Mirror};

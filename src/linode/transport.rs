@@ -29,7 +29,7 @@ pub trait Transport {
 
 pub type Reply = http::Response<Vec<u8>>;
 
-/// The real network. HTTP/2 lets the event feed's polls keep the one connection warm that a join then needs.
+/// The real network. With HTTP/2, a burst of requests shares the connection that the event feed's polls keep open.
 pub(super) struct Http {
     roots: Option<Vec<Certificate>>,
     pool: RefCell<reqwest::Client>,

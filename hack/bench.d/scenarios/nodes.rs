@@ -181,7 +181,7 @@ async fn idle_join(rig: &Rig) -> Result<String> {
     let before = account.link.connections();
     let time = join_in_turn(rig, &account, &ids).await?[0];
     let round_trips = time.div_duration_f64(rig.route.round_trip());
-    Ok(format!("{time:.0?}, {round_trips:.1} round trips, {} new connections", account.link.connections() - before))
+    Ok(format!("{time:.1?}, {round_trips:.1} round trips, {} new connections", account.link.connections() - before))
 }
 
 async fn join_in_turn(rig: &Rig, account: &Account, ids: &[u64]) -> Result<Vec<Duration>> {
