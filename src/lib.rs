@@ -22,6 +22,7 @@ mod kubernetes;
 mod linode;
 mod model;
 mod process;
+mod roots;
 mod settings;
 mod stderr;
 mod subscribers;

@@ -13,6 +13,7 @@ use super::{
     connection::{self, Purpose},
     describe,
 };
+use crate::roots;
 
 const AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
@@ -45,6 +46,9 @@ impl Access {
 
     async fn connect(&self, purpose: Purpose) -> Result<Client, AccessError> {
         let (mut config, proxy) = self.locate().await?;
+        if let (None, Ok(directories)) = (&config.root_cert, std::env::var("SSL_CERT_DIR")) {
+            config.root_cert = Some(roots::of_system_and(&directories));
+        }
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
         if let Some(proxy) = proxy.as_ref().filter(|_| purpose == Purpose::General) {
             tracing::info!(proxy = %proxy.uri(), server = %config.cluster_url, "using a proxy for the Kubernetes API");

@@ -3,10 +3,12 @@
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use reqwest::{Certificate, Url};
-use rustls_native_certs::load_certs_from_paths;
 
 use super::{Mistakes, values};
-use crate::linode::{Connection, Token};
+use crate::{
+    linode::{Connection, Token},
+    roots,
+};
 
 const DEFAULT_TOKEN_FILE: &str = "/var/run/secrets/linode/api-token";
 
@@ -42,7 +44,9 @@ impl Environment {
         let seconds = m.check(name, self.get(name).map_or(Ok(15), |text| values::number(text, 1..=3600)));
         let roots = match (self.get("LINODE_CA"), self.get("SSL_CERT_DIR")) {
             (Some(file), _) => Some(m.check("LINODE_CA", roots_in_file(file))?),
-            (None, Some(directories)) => Some(system_roots_and(directories)),
+            (None, Some(directories)) => {
+                Some(roots::of_system_and(directories).iter().flat_map(|der| Certificate::from_der(der)).collect())
+            }
             (None, None) => None,
         };
         Some(Connection { base_url: base_url?, token: token?, timeout: Duration::from_secs(seconds?.into()), roots })
@@ -96,17 +100,6 @@ fn roots_in_file(path: &str) -> Result<Vec<Certificate>, String> {
     let pem = std::fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
     (Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty()))
         .ok_or_else(|| format!("{path:?} holds no PEM certificate"))
-}
-
-/// Go adds `SSL_CERT_DIR` to the system's bundle, where rustls would load that directory alone. Cluster API points it
-/// at one that is empty but for a private CA. As in Go, whatever is no certificate is passed over.
-fn system_roots_and(directories: &str) -> Vec<Certificate> {
-    let mut found = load_certs_from_paths(openssl_probe::probe().cert_file.as_deref(), None).certs;
-    for directory in std::env::split_paths(directories) {
-        found.extend(load_certs_from_paths(None, Some(&directory)).certs);
-    }
-    found.retain(|der| rustls::RootCertStore::empty().add(der.clone()).is_ok());
-    found.iter().filter_map(|der| Certificate::from_der(der).ok()).collect()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use anyhow::{Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
@@ -137,5 +137,22 @@ async fn ssl_cert_dir_adds_to_the_roots() -> Result<()> {
     let as_in_cluster_api = doctor.env("SSL_CERT_DIR", almost_empty.path());
     Run::of(as_in_cluster_api.clone()).await?.shows(1, &["FAIL token", "UnknownIssuer"]);
     Run::of(as_in_cluster_api.env("SSL_CERT_FILE", world.cluster.certificate())).await?.shows(0, &["ok token"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn ssl_cert_dir_adds_to_the_roots_of_a_kubeconfig_without_a_ca_too() -> Result<()> {
+    let world = World::new().await?;
+    let (empty, files) = (Scratch::new()?, Scratch::new()?);
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(world.cluster.controller_kubeconfig())?)?;
+    kubeconfig["clusters"][0]["cluster"]["certificate-authority"] = Value::Null;
+    let plan = Launch::bare(&world.linode).arg("plan").env("SSL_CERT_DIR", empty.path());
+    let run =
+        |kubeconfig: &Value| anyhow::Ok(plan.clone().env("KUBECONFIG", files.write("it", kubeconfig.to_string())?));
+
+    Run::of(run(&kubeconfig)?).await?.fails(2, &["UnknownIssuer"]);
+    Run::of(run(&kubeconfig)?.env("SSL_CERT_FILE", world.cluster.certificate())).await?.shows(0, &["no changes"]);
+    kubeconfig["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = json!(true);
+    Run::of(run(&kubeconfig)?).await?.shows(0, &["no changes"]);
     Ok(())
 }
