@@ -53,7 +53,7 @@ version = 2
   disable_apparmor = true
   disable_hugetlb_controller = true
   containerd.snapshotter = "native"
-  cni.conf_dir = "$state/no-cni"
+  cni.conf_dir = "$state/cni"
 EOF
   start containerd containerd --config "$state/containerd.toml"
   eventually "containerd is ready" ctr version
@@ -61,6 +61,12 @@ EOF
   install -D "$(command -v busybox)" "$state/sandbox/sleep"
   hack/image.d/pack "$state/sandbox" "$sandbox_image" "$state/sandbox.tar" /sleep 86400
   import_image "$state/sandbox.tar"
+}
+
+# Enough for kubelet to report Ready. No pod here leaves the host's network, so the plugin never runs.
+configure_cni() {
+  echo '{"cniVersion": "0.4.0", "name": "e2e", "plugins": [{"type": "loopback"}]}' >"$state/e2e.conflist"
+  mv "$state/e2e.conflist" "$state/cni/"
 }
 
 import_image() {

@@ -34,7 +34,7 @@ const OUR_IMAGE: &str = concat!("registry.example.com/linode-node-ccm:", env!("C
 const GO_CCM: &str = "ccm-linode";
 const GO_IMAGE: &str = "linode/linode-cloud-controller-manager:latest";
 const WITHOUT_NODE_CONTROLLERS: &str = "--controllers=*,-cloud-node,-cloud-node-lifecycle";
-const APPROVE_SERVING: &str = "approve signers.certificates.k8s.io/kubernetes.io/kubelet-serving";
+const APPROVE_SERVING: [&str; 4] = ["approve", "certificates.k8s.io", "signers", "kubernetes.io/kubelet-serving"];
 
 #[test]
 fn no_section_with_commands_is_left_out_of_these_tests() -> Result<()> {
@@ -51,15 +51,15 @@ fn no_section_with_commands_is_left_out_of_these_tests() -> Result<()> {
 #[tokio::test]
 async fn the_chart_installs_grows_and_uninstalls() -> Result<()> {
     let operator = Operator::new().await?;
-    let lead = "update leases/cloud-controller-manager -n kube-system";
+    let lead = ["update", "coordination.k8s.io", "leases", "cloud-controller-manager"];
 
     for section in [STORE_TOKEN, WITH_HELM, CHECK] {
         operator.follow(section).await?;
     }
     assert_eq!(operator.image(OURS).await?, OUR_IMAGE);
     assert_eq!(operator.controllers().await?, ["cloud-node", "cloud-node-lifecycle"]);
-    for request in [lead, APPROVE_SERVING, "get secrets -A", "list services -A"] {
-        assert!(!operator.controller_may(request).await?, "{request}");
+    for request in [lead, APPROVE_SERVING, ["get", "", "secrets", "ccm-linode"], ["list", "", "services", ""]] {
+        assert!(!operator.controller_may(request).await?, "{request:?}");
     }
 
     operator.follow(WHOLE_CCM).await?;
@@ -112,7 +112,8 @@ patches:
     assert!(operator.arguments(OURS).await?.contains(&"--master=https://10.0.0.5:6443".into()));
     assert_eq!(operator.controllers().await?.len(), 7);
     assert!(operator.controller_may(APPROVE_SERVING).await?);
-    assert!(!operator.controller_may("approve signers.certificates.k8s.io/kubernetes.io/kube-apiserver-client").await?);
+    let approve_clients = ["approve", "certificates.k8s.io", "signers", "kubernetes.io/kube-apiserver-client"];
+    assert!(!operator.controller_may(approve_clients).await?);
     Ok(())
 }
 

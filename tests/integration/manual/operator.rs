@@ -3,7 +3,7 @@
 use std::{env, fs, os::unix::fs::symlink};
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Container};
+use k8s_openapi::api::{apps::v1::DaemonSet, authorization::v1::SubjectAccessReview, core::v1::Container};
 use kube::{Api, ResourceExt, api::Patch};
 use regex_lite::Regex;
 use serde_json::json;
@@ -171,11 +171,14 @@ impl Operator {
         self.run(&format!("kubectl -n kube-system get secret {secret} -o go-template='{template}'")).await
     }
 
-    /// Whether our ServiceAccount may do what the arguments of `kubectl auth can-i` describe.
-    pub async fn controller_may(&self, request: &str) -> Result<bool> {
-        let account = "system:serviceaccount:kube-system:linode-node-ccm";
-        let answer = self.run(&format!("kubectl auth can-i --as {account} {request} || true")).await?;
-        ensure!(answer.starts_with("yes") || answer.starts_with("no"), "no answer for {request}");
-        Ok(answer.starts_with("yes"))
+    /// Whether our ServiceAccount may do this in kube-system.
+    pub async fn controller_may(&self, [verb, group, resource, name]: [&str; 4]) -> Result<bool> {
+        let review = serde_json::from_value(json!({"spec": {
+            "user": "system:serviceaccount:kube-system:linode-node-ccm",
+            "resourceAttributes":
+                {"verb": verb, "group": group, "resource": resource, "name": name, "namespace": "kube-system"},
+        }}))?;
+        let reviews = Api::<SubjectAccessReview>::all(self.cluster.client().await?);
+        Ok(reviews.create(&Default::default(), &review).await?.status.context("the review has no answer")?.allowed)
     }
 }
