@@ -48,7 +48,8 @@ fn only_block(pem: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn subject(name: &X509Name<'_>) -> Option<Contents> {
-    // x509-parser stops in silence at a part that it cannot read, where Go goes on. So the parts are counted apart.
+    // x509-parser stops in silence at a part that it cannot read, where Go goes on. A second, strict reading then fails,
+    // or finds more parts.
     let (_, parts) = Vec::<SetOf<Any<'_>>>::from_der(name.as_raw()).ok()?;
     if parts.iter().map(|part| part.len()).sum::<usize>() != 2 {
         return None;

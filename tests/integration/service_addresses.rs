@@ -184,6 +184,8 @@ async fn a_local_traffic_policy_follows_ready_then_serving_endpoints_and_then_ke
     put_slice(&world, "web-b", "node-29", json!({})).await?;
     create(&world, "web", json!({"externalTrafficPolicy": "Local"})).await?;
     gets(&world, "web", &PUBLIC[1..]).await?;
+    // Once all is quiet, only the slice can prompt the next write.
+    throughout(seconds(2), async || has(&world, "web", &PUBLIC[1..]).await).await?;
     put_slice(&world, "web-a", "node-4", json!({"ready": true})).await?;
     gets(&world, "web", PUBLIC).await?;
     put_slice(&world, "web-a", "node-4", json!({"ready": false, "serving": true, "terminating": true})).await?;
