@@ -65,8 +65,8 @@ EOF
 
 # Enough for kubelet to report Ready. No pod here leaves the host's network, so the plugin never runs.
 configure_cni() {
-  echo '{"cniVersion": "0.4.0", "name": "e2e", "plugins": [{"type": "loopback"}]}' >"$state/e2e.conflist"
-  mv "$state/e2e.conflist" "$state/cni/"
+  # Written in place: containerd overlooks a file that is moved in.
+  echo '{"cniVersion": "0.4.0", "name": "e2e", "plugins": [{"type": "loopback"}]}' >"$state/cni/e2e.conflist"
 }
 
 import_image() {
