@@ -25,7 +25,7 @@ pub use knowledge::Knowledge;
 use kube::Api;
 pub use members::member;
 use members::{Members, Wave};
-use pass::Report;
+use pass::{Report, Retry};
 use reports::Reports;
 use rereads::{Reread, Rereads};
 use services::Services;
@@ -39,11 +39,14 @@ use crate::{
     kubernetes::{self, Key, Mirror},
     linode::{Error, Event},
     model::balancing::{BalancerId, FirewallId, Service},
+    timers::Timers,
 };
 
 const CONCURRENT_PASSES: usize = 128;
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(300);
+/// For a failure that is no refusal, such as an outage.
+const LONGEST_REST_AFTER_OUTAGE: Duration = Duration::from_secs(60);
 const SECRET_POLL_INTERVAL: Duration = Duration::from_secs(20);
 
 /// What the passes share. No borrow is held across an `await`.
@@ -67,6 +70,8 @@ enum Ended {
 struct Controller<'a> {
     state: &'a State<'a>,
     queue: Queue<Key>,
+    /// Cuts a rest short.
+    alarms: Timers<Key>,
     rereads: Rereads,
     reports: Reports<'a>,
     running: FuturesUnordered<LocalBoxFuture<'a, Ended>>,
@@ -126,6 +131,7 @@ pub async fn run(shared: &Shared) {
                 }
             }
             _ = secret_polls.tick(), if !controller.is_polling_secrets => controller.poll_secrets(),
+            key = controller.alarms.next() => controller.queue.add_now(key),
             reread = controller.rereads.next(&state.knowledge) => controller.start_reread(reread),
             key = controller.queue.next(), if can_pass && controller.passes < CONCURRENT_PASSES => controller.start_pass(key),
         }
@@ -137,6 +143,7 @@ impl<'a> Controller<'a> {
         Self {
             state,
             queue: Queue::new(FIRST_REST, LONGEST_REST),
+            alarms: Timers::default(),
             rereads: Rereads::new(),
             reports: Reports::new(state.shared),
             running: FuturesUnordered::new(),
@@ -236,6 +243,7 @@ impl<'a> Controller<'a> {
 
     fn start_pass(&mut self, key: Key) {
         self.passes += 1;
+        self.alarms.cancel(&key);
         self.edited.remove(&key);
         let state = self.state;
         self.running.push(Box::pin(async move {
@@ -287,13 +295,15 @@ impl<'a> Controller<'a> {
                     self.rereads.details(id, is_pressing);
                 }
                 self.reports.set(&key, &findings);
-                if !findings.must_retry {
+                if findings.retry == Retry::Never {
                     return self.queue.done(key);
                 }
                 self.queue.failed(key.clone());
                 if self.edited.contains(&key) {
                     self.queue.add_now(key);
-                } else if findings.creation_refused {
+                } else if findings.retry == Retry::Soon {
+                    self.alarms.set(key, Instant::now() + LONGEST_REST_AFTER_OUTAGE);
+                } else if findings.retry == Retry::RefusedCreation {
                     self.refused.insert(key);
                 }
             }

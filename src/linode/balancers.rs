@@ -114,7 +114,9 @@ impl Client {
 
     /// An address that is not reserved counts as done.
     pub async fn unreserve(&self, turn: &Turn, ip: IpAddr) -> Written<()> {
-        match self.delete(turn, Endpoint::single("/networking/reserved/ips/{id}", Scope::Ips).at(ip)).await {
+        let endpoint = Endpoint::single("/networking/reserved/ips/{id}", Scope::Ips).at(ip);
+        // Linode allows ten of these a minute.
+        match self.delete(turn, Endpoint { has_own_limit: true, ..endpoint }).await {
             Written::Refused(Error::NotFound) => Written::Done(()),
             other => other,
         }

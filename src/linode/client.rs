@@ -155,9 +155,10 @@ impl Client {
         let permit = turn.permit(&self.budget, endpoint.bucket).await;
         let bearer = self.token.borrow().bearer();
         let reply = self.send(request, &bearer).await;
-        let report = reply.as_ref().ok().and_then(|reply| rate_report(reply.headers()));
+        let report =
+            reply.as_ref().ok().filter(|_| !endpoint.has_own_limit).and_then(|reply| rate_report(reply.headers()));
         let result = reply.and_then(|reply| {
-            if reply.status() == StatusCode::TOO_MANY_REQUESTS {
+            if reply.status() == StatusCode::TOO_MANY_REQUESTS && !endpoint.has_own_limit {
                 self.budget.throttled(endpoint.bucket, report, window_left(reply.headers()));
             }
             check_status(&reply, endpoint.scope, &bearer)?;

@@ -12,12 +12,14 @@ pub(super) struct Endpoint {
     pub bucket: Bucket,
     /// `None` for a path that any valid token may read.
     pub scope: Option<Scope>,
+    /// Its rate-limit headers and its 429 say nothing about the bucket.
+    pub has_own_limit: bool,
 }
 
 impl Endpoint {
     /// A collection.
     pub fn paged(route: &'static str, scope: impl Into<Option<Scope>>) -> Self {
-        Self { route, path: route.into(), bucket: Bucket::Paged, scope: scope.into() }
+        Self { route, path: route.into(), bucket: Bucket::Paged, scope: scope.into(), has_own_limit: false }
     }
 
     /// One object.

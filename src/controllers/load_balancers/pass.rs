@@ -34,9 +34,18 @@ pub(super) struct Findings {
     pub problems: Vec<Problem>,
     /// Its details are to be read.
     pub unread: Option<BalancerId>,
-    /// Nothing may tell us when the cause of a problem goes away.
-    pub must_retry: bool,
-    pub creation_refused: bool,
+    pub retry: Retry,
+}
+
+/// For problems whose end nothing announces. Of several, the greatest counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Retry {
+    Never,
+    /// Somebody has to mend something first.
+    Patiently,
+    RefusedCreation,
+    /// A request went unanswered.
+    Soon,
 }
 
 struct Pass<'a> {
@@ -47,7 +56,7 @@ struct Pass<'a> {
     certificates: BTreeMap<String, Result<Arc<Certificate>, String>>,
     satisfied: BTreeSet<Need>,
     failures: Vec<Problem>,
-    creation_refused: bool,
+    retry: Retry,
 }
 
 pub(super) async fn run(state: &State<'_>, key: &Key) -> Report {
@@ -63,7 +72,7 @@ pub(super) async fn run(state: &State<'_>, key: &Key) -> Report {
         certificates,
         satisfied: BTreeSet::new(),
         failures: Vec::new(),
-        creation_refused: false,
+        retry: Retry::Never,
     };
     if let Some(Err(error)) = state.knowledge.listing() {
         // The listing is retried by itself, and wakes every Service.
@@ -109,7 +118,10 @@ impl Pass<'_> {
             }
             rounds += 1;
             if rounds > MOST_ROUNDS {
-                self.failures.push(Problem::new(Reason::LinodeRequestFailed, "the writes do not have their effect"));
+                self.fail(
+                    Problem::new(Reason::LinodeRequestFailed, "the writes do not have their effect"),
+                    Retry::Patiently,
+                );
                 return Some(plan);
             }
             self.write(&plan).await;
@@ -146,7 +158,7 @@ impl Pass<'_> {
             _ => self.read(need, plan).await,
         };
         if let Err(problem) = result {
-            self.failures.push(problem);
+            self.fail(problem, Retry::Soon);
             return false;
         }
         self.satisfied.remove(&Need::Witness);
@@ -174,7 +186,7 @@ impl Pass<'_> {
             Err(error) if error.is_outdated() => return None,
             Err(error) => {
                 let message = format!("cannot write the Service: {error}. We need `patch` on services/status");
-                self.failures.push(Problem::new(Reason::ServiceUpdateFailed, message));
+                self.fail(Problem::new(Reason::ServiceUpdateFailed, message), Retry::Soon);
                 return Some(false);
             }
         }
@@ -198,13 +210,22 @@ impl Pass<'_> {
             self.satisfied.extend([Need::Balancers, Need::Search]);
         }
         for failure in failures.into_iter().flatten() {
-            self.creation_refused = plan.balancer.is_none() && self.service.wants_balancer;
-            self.failures.push(failure.problem);
+            let retry = match plan.balancer {
+                _ if !failure.is_invalid => Retry::Soon,
+                None if self.service.wants_balancer => Retry::RefusedCreation,
+                _ => Retry::Patiently,
+            };
+            self.fail(failure.problem, retry);
             for need in failure.doubts {
                 self.satisfied.remove(&need);
                 self.state.services.set_doubt(self.key, need, true);
             }
         }
+    }
+
+    fn fail(&mut self, problem: Problem, retry: Retry) {
+        self.failures.push(problem);
+        self.retry = self.retry.max(retry);
     }
 
     fn subject(&self) -> Subject {
@@ -221,8 +242,8 @@ impl Pass<'_> {
                 Reason::InvalidCertificate | Reason::NodeBalancerLocked | Reason::NodeBalancerNotFound
             )
         };
-        let must_retry =
-            !self.failures.is_empty() || plan.needs.contains(&Need::Vpcs) || plan.problems.iter().any(is_unannounced);
+        let is_waiting = plan.needs.contains(&Need::Vpcs) || plan.problems.iter().any(is_unannounced);
+        let retry = self.retry.max(if is_waiting { Retry::Patiently } else { Retry::Never });
         plan.problems.extend(self.failures.iter().take(FAILURES_SHOWN).cloned());
         plan.problems.extend(unread.and_then(|id| self.state.knowledge.failure(id)).as_ref().map(read_failed));
         let state = if !self.service.wants_balancer {
@@ -234,8 +255,7 @@ impl Pass<'_> {
         } else {
             BalancerState::Ready
         };
-        let creation_refused = self.creation_refused;
-        Findings { subject: self.subject(), state, problems: plan.problems, unread, must_retry, creation_refused }
+        Findings { subject: self.subject(), state, problems: plan.problems, unread, retry }
     }
 }
 

@@ -28,6 +28,8 @@ pub(super) struct Failure {
     pub problem: Problem,
     /// What must be read before the next plan can be trusted.
     pub doubts: Vec<Need>,
+    /// Linode has turned down this very write, and would again.
+    pub is_invalid: bool,
 }
 
 /// Returns the writes that Linode did not confirm. Those that depend on one are left out.
@@ -52,8 +54,9 @@ pub(super) async fn carry_out(state: &State<'_>, service: &Service, chain: &[Wri
             Written::Unknown(error) => ("unknown", error),
         };
         state.shared.metrics.balancer_write(write.action(), outcome);
-        let is_about_the_write = outcome == "refused" && matches!(error, Error::Refused { .. });
-        failures.push(reject(state, write, &error, outcome == "refused"));
+        let failure = reject(state, write, &error, outcome == "refused");
+        let is_about_the_write = failure.is_invalid;
+        failures.push(failure);
         undone.push(write);
         // With a bad token or an outage, the rest would fare no better.
         if !is_about_the_write {
@@ -218,7 +221,11 @@ fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> 
         }
         other => other.to_string(),
     };
-    Failure { problem: Problem::new(Reason::LinodeRequestFailed, format!("cannot {write}: {cause}")), doubts }
+    Failure {
+        problem: Problem::new(Reason::LinodeRequestFailed, format!("cannot {write}: {cause}")),
+        doubts,
+        is_invalid,
+    }
 }
 
 /// Single writes get past one bad backend, or a lock that forbids only rebuilds.

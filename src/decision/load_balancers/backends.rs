@@ -49,6 +49,7 @@ impl<'a> Pool<'a> {
                     tolerated.extend(&member.unverified);
                     lacking.push(&member.name);
                 }
+                Err(Absence::Gone) => tolerated.extend(&member.unverified),
                 Err(_) => {}
             }
         }

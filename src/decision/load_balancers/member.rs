@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr, sync::Arc};
 use crate::{
     decision::{Candidate, LeftOut, Level, Network, eligibility},
     model::{
-        Field, LabelSelector, Labels, Node,
+        Field, LabelSelector, Labels, Node, Ready,
         address::{is_linode_private, parse_host},
     },
 };
@@ -74,13 +74,13 @@ pub enum Absence {
 impl Member {
     /// A Node whose instance has not been read.
     pub fn unknown(node: &Node) -> Self {
-        let mut unverified = Vec::from_iter(node.addresses.iter().map(|address| address.ip));
-        unverified.extend(annotated(node));
-        Self { unverified, ..Self::new(node, Instance::Unknown) }
+        Self { unverified: claimed(node), ..Self::new(node, Instance::Unknown) }
     }
 
+    /// A kubelet that still reports outweighs a 404.
     pub fn gone(node: &Node) -> Self {
-        Self::new(node, Instance::Gone)
+        let unverified = if node.ready == Ready::True { claimed(node) } else { Vec::new() };
+        Self { unverified, ..Self::new(node, Instance::Gone) }
     }
 
     /// Whether an address is published on the Node does not matter, only that the instance has it.
@@ -157,6 +157,10 @@ impl Member {
             }
         }
     }
+}
+
+fn claimed(node: &Node) -> Vec<IpAddr> {
+    node.addresses.iter().map(|address| address.ip).chain(annotated(node)).collect()
 }
 
 fn annotated(node: &Node) -> impl Iterator<Item = IpAddr> {

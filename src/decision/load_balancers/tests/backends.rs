@@ -4,7 +4,7 @@ use crate::{
         LeftOut, Network,
         load_balancers::{Member, PortWrite, Reason, Write},
     },
-    model::{Address, AddressType, Field, Node},
+    model::{Address, AddressType, Field, Node, Ready},
 };
 
 fn verbs(writes: &[String]) -> Vec<&str> {
@@ -83,6 +83,7 @@ fn a_node_keeps_its_backend_until_it_is_known_not_to_count() {
         (left_out(LeftOut::DisplacedByNodeIp), true),
         (left_out(LeftOut::Shared), false),
         (Member::gone(&annotated(2)), false),
+        (Member::gone(&Node { ready: Ready::True, ..annotated(2) }), true),
         (Member::unknown(&Node { deleting: true, ..annotated(2) }), false),
         (Member::known(&annotated(2), "us-sea", &candidates(2)), false),
         (Member::known(&annotated(2), "us-ord", &[]), false),
