@@ -6,11 +6,15 @@ mod support;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use comfy_table::{Table, presets};
-use k8s_openapi::api::core::v1::{Event, Node};
+use k8s_openapi::api::core::v1::{Event, Node, Service};
 use kube::{Api, ResourceExt, api::ListParams};
+use serde_json::{from_value, json};
 use support::{
-    Cluster, Controller, Instance, Launch, Linode, Nic, NodeFixture, NodeView, cluster::asset, eventually,
+    Cluster, Controller, Instance, Launch, Linode, Nic, NodeFixture, NodeView,
+    cluster::asset,
+    eventually,
     node::VLAN_IP,
+    services::{ENABLED, ROLE, balancer_of, load_balancer},
 };
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -32,6 +36,7 @@ struct Machine {
 }
 
 const WRONG_NODE: &str = "wrong-ip";
+const OFFICE: &str = "198.51.100.0/24";
 const WRONG_IP: &str = "10.9.0.77";
 
 /// The last one is refused at first.
@@ -115,7 +120,8 @@ impl Demo {
         print_nodes(&nodes).await?;
 
         println!("3. Start linode-node-ccm. It initializes three Nodes and refuses {WRONG_NODE}.");
-        let controller = Launch::new(&cluster, &linode).spawn()?;
+        cluster.apply(ROLE)?;
+        let controller = Launch::new(&cluster, &linode).arg(ENABLED).spawn()?;
         let steps = async {
             await_initialized(&nodes, accepted).await?;
             let warning = eventually(async || warning(&cluster).await).await?;
@@ -132,10 +138,13 @@ impl Demo {
             );
             cluster.kubectl(&["annotate", "node", WRONG_NODE, &annotation])?;
             await_initialized(&nodes, &machines).await?;
-            print_nodes(&nodes).await
+            print_nodes(&nodes).await?;
+
+            println!("6. Create a LoadBalancer Service for the VPC that only {OFFICE} may reach.");
+            expose(&cluster, &linode).await
         };
         steps.await.with_context(|| format!("the demo failed. The controller's log:\n{}", controller.log()))?;
-        println!("All four Nodes are initialized with the expected addresses.");
+        println!("All four Nodes are initialized with the expected addresses, and the Service has its NodeBalancer.");
         Ok(Self { _controller: controller, cluster, linode })
     }
 }
@@ -151,6 +160,27 @@ async fn await_initialized(nodes: &Api<Node>, machines: &[Machine]) -> Result<()
         Ok(())
     })
     .await
+}
+
+async fn expose(cluster: &Cluster, linode: &Linode) -> Result<()> {
+    let services = Api::<Service>::default_namespaced(cluster.client().await?);
+    let mut service = load_balancer("web", &["443/tcp"], &json!({"backend-vpc-name": "cluster"}));
+    service["spec"]["loadBalancerSourceRanges"] = json!([OFFICE]);
+    services.create(&Default::default(), &from_value(service)?).await?;
+    let row = eventually(async || {
+        let service = json!(services.get("web").await?);
+        linode.account(|account| {
+            let balancer = balancer_of(&account.balancing, &service)?;
+            let backends = balancer.backends("443/tcp");
+            ensure!(backends == ["10.7.0.2", "10.7.0.3"], "the backends are {backends:?}");
+            ensure!(account.balancing.admits(balancer, "443/tcp", [198, 51, 100, 1].into()), "{OFFICE} is shut out");
+            ensure!(account.balancing.once_open.is_empty(), "the NodeBalancer was open to everyone");
+            Ok(["web", balancer.text("label"), balancer.text("ipv4"), &backends.join(","), OFFICE].map(String::from))
+        })
+    })
+    .await?;
+    print_table(["SERVICE", "NODEBALANCER", "EXTERNAL-IP", "BACKENDS", "FIREWALL ALLOWS"], [row].into_iter());
+    Ok(())
 }
 
 async fn warning(cluster: &Cluster) -> Result<String> {

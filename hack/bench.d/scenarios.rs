@@ -2,6 +2,7 @@
 
 mod certificates;
 mod commands;
+mod load_balancers;
 mod nodes;
 mod pod_network;
 mod service_addresses;
@@ -16,6 +17,7 @@ pub fn all() -> Vec<Scenario> {
         certificates::scenarios,
         service_addresses::scenarios,
         pod_network::scenarios,
+        load_balancers::scenarios,
     ];
     let mut scenarios: Vec<_> = topics.iter().flat_map(|topic| topic()).collect();
     scenarios.sort_by_key(|scenario| (scenario.fleet, scenario.start));

@@ -2,6 +2,7 @@
 
 mod checks;
 mod fleet;
+mod load_balancers;
 mod machine;
 mod pod_network;
 mod replicas;
@@ -22,6 +23,7 @@ use checks::{Totals, Watch};
 use clap::Parser;
 use fastrand::Rng;
 use fleet::Fleet;
+use load_balancers::LoadBalancers;
 use machine::Kind;
 use nix::sys::signal::Signal;
 use pod_network::PodNetwork;
@@ -56,6 +58,9 @@ struct Arguments {
     /// Put every Node in one VPC, with pod CIDRs and routes. Fails too if two share a block, or a range or NAT is lost
     #[arg(long)]
     pod_network: bool,
+    /// Churn LoadBalancer Services too. Fails if one gets a second NodeBalancer, is ever open, or leaves one behind
+    #[arg(long, conflicts_with = "pod_network")]
+    load_balancers: bool,
     /// Run this controller rather than the debug build
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -78,6 +83,9 @@ async fn main() -> Result<()> {
     if arguments.pod_network {
         fleet.kinds = &[Kind::Vpc, Kind::VpcBehindNat];
         topics.push(Box::new(PodNetwork::new(cluster.client().await?, &stage)));
+    }
+    if arguments.load_balancers {
+        topics.push(Box::new(LoadBalancers::new(&cluster, &stage).await?));
     }
     let mut launch = Launch::new(&cluster, &linode);
     if let Some(binary) = arguments.binary {

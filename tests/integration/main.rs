@@ -20,6 +20,7 @@ mod harness;
 mod leadership;
 mod lifecycle;
 mod linode_faults;
+mod load_balancers;
 mod manual;
 mod matching;
 mod membership;

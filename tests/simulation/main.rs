@@ -16,6 +16,7 @@ mod support;
 mod api_server;
 mod certificates;
 mod leader;
+mod load_balancers;
 mod nodes;
 mod pod_network;
 mod run;
@@ -54,6 +55,11 @@ fn service_addresses_follow_nodes_and_endpoints() {
 #[test]
 fn pod_cidrs_are_never_shared_and_end_up_routed() {
     seeds::check(30, |world| vec![Box::new(pod_network::PodNetwork::new(world))]);
+}
+
+#[test]
+fn each_service_has_one_load_balancer_that_is_never_open_or_left_behind() {
+    seeds::check(20, |world| vec![Box::new(load_balancers::LoadBalancers::new(world))]);
 }
 
 #[test]

@@ -114,14 +114,23 @@ pub fn fault(weather: &Weather, request: &Request) -> Option<Fault> {
             _ => Fault::status(500, "Please try again"),
         });
     }
+    let is_about_balancers = ["/nodebalancers", "/networking/firewalls"].iter().any(|it| request.path.starts_with(it));
+    if weather.has(Trouble::Amnesia) && is_about_balancers {
+        let is_listing = request.budget == Budget::Paged && !request.route.contains('{');
+        return Some(if is_listing { empty_page() } else { Fault::status(404, "Not found") });
+    }
     let is_about_instances =
         ["/linode/", "/networking/vlans", "/vpcs/ip"].iter().any(|start| request.path.starts_with(start));
     if weather.has(Trouble::Amnesia) && is_about_instances {
         return Some(if request.budget == Budget::Paged && request.instance().is_none() {
-            Fault::body(json!({"data": [], "page": 1, "pages": 1, "results": 0}))
+            empty_page()
         } else {
             Fault::status(404, "Not found")
         });
     }
     None
+}
+
+fn empty_page() -> Fault {
+    Fault::body(json!({"data": [], "page": 1, "pages": 1, "results": 0}))
 }

@@ -21,7 +21,7 @@ pub enum Trouble {
     FeedDown,
     IncompleteListings,
     UnreadableAddresses,
-    /// Every instance answers 404 and every listing is empty.
+    /// Every instance and NodeBalancer answers 404 and every listing is empty.
     Amnesia,
     /// Another program has used up the rate limit.
     BudgetSpent,

@@ -9,10 +9,13 @@ use anyhow::Result;
 use k8s_openapi::api::{
     certificates::v1::CertificateSigningRequest,
     coordination::v1::Lease,
-    core::v1::{Event, Node, Service},
+    core::v1::{Event, Node, Secret, Service},
     discovery::v1::EndpointSlice,
 };
-use kube::api::{Api, DeleteParams, ListParams};
+use kube::{
+    ResourceExt,
+    api::{Api, DeleteParams, ListParams, Patch},
+};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Cluster, ClusterOptions};
@@ -26,7 +29,7 @@ struct Idle {
     manifests: Vec<String>,
 }
 
-/// A cluster with no Nodes, and no Events, Services or EndpointSlices in `default`, for one test's sole use.
+/// A cluster with no Nodes, and no Events, Services, Secrets or EndpointSlices in `default`, for one test's sole use.
 pub struct BorrowedCluster {
     inner: Option<Idle>,
     _slot: SemaphorePermit<'static>,
@@ -63,7 +66,13 @@ impl Idle {
         Api::<Node>::all(client.clone()).delete_collection(&now, &all).await?;
         Api::<CertificateSigningRequest>::all(client.clone()).delete_collection(&now, &all).await?;
         Api::<Event>::default_namespaced(client.clone()).delete_collection(&now, &all).await?;
-        Api::<Service>::default_namespaced(client.clone()).delete_collection(&now, &not_built_in).await?;
+        let services = Api::<Service>::default_namespaced(client.clone());
+        for service in services.list(&not_built_in).await?.iter().filter(|it| !it.finalizers().is_empty()) {
+            let released = Patch::Merge(serde_json::json!({"metadata": {"finalizers": null}}));
+            services.patch(&service.name_any(), &Default::default(), &released).await?;
+        }
+        services.delete_collection(&now, &not_built_in).await?;
+        Api::<Secret>::default_namespaced(client.clone()).delete_collection(&now, &all).await?;
         Api::<EndpointSlice>::default_namespaced(client.clone()).delete_collection(&now, &all).await?;
         Api::<Lease>::namespaced(client, "kube-system").delete_collection(&now, &not_the_servers).await?;
         Ok(self.cluster)

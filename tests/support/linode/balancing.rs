@@ -13,12 +13,18 @@ use super::{Account, Reply, Request, Settings, routes::Route};
 /// Real IDs no longer fit 31 bits.
 const FIRST_ID: u64 = 2_200_000_001;
 
+const STRANGER: [u8; 4] = [192, 0, 2, 66];
+
 #[derive(Default)]
 pub struct Balancing {
     pub balancers: BTreeMap<u64, Balancer>,
     /// As Linode shows them, but for `entities`.
     pub firewalls: BTreeMap<u64, Value>,
     pub reserved: BTreeSet<String>,
+    /// The first row of every NodeBalancer that there has been.
+    pub created: Vec<Value>,
+    /// Those that have had a port open to [`STRANGER`], if only between two writes.
+    pub once_open: BTreeSet<u64>,
     ids_used: u64,
 }
 
@@ -53,13 +59,21 @@ impl Balancing {
         FIRST_ID + self.ids_used - 1
     }
 
+    /// After each write.
+    pub(super) fn note_exposure(&mut self, id: u64) {
+        let Some(balancer) = self.balancers.get(&id) else { return };
+        if balancer.ports().iter().any(|port| self.admits(balancer, port, STRANGER.into())) {
+            self.once_open.insert(id);
+        }
+    }
+
     /// Whether a client at `source` gets through to a port, such as `80/tcp`.
     pub fn admits(&self, balancer: &Balancer, port: &str, source: IpAddr) -> bool {
         if balancer.port(port).is_none() {
             return false;
         }
         let firewall = balancer.firewall.map(|id| &self.firewalls[&id]).filter(|it| it["status"] == "enabled");
-        let Some(Value::Object(rules)) = firewall.map(|firewall| &firewall["rules"]) else { return true };
+        let Some(rules) = firewall.map(|firewall| &firewall["rules"]) else { return true };
         let (number, protocol) = port.split_once('/').expect("a port like 80/tcp");
         let matches = |rule: &&Value| {
             let mut sources = ["ipv4", "ipv6"].into_iter().flat_map(|family| list(&rule["addresses"][family]));

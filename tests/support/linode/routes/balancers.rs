@@ -43,6 +43,7 @@ pub(super) fn entity(id: u64) -> Entity {
 }
 
 pub(super) fn announce(account: &mut Account, action: &str, balancer: u64) {
+    account.balancing.note_exposure(balancer);
     account.record_event_about(&format!("nodebalancer_{action}"), entity(balancer), None, "notification");
 }
 
@@ -74,6 +75,8 @@ fn create(account: &mut Account, call: &Call) -> Option<Reply> {
         firewalls::announce(account, "device_add", firewall, Some(id));
     }
     account.balancing.balancers.insert(id, balancer);
+    account.balancing.created.push(row.clone());
+    account.balancing.note_exposure(id);
     answer(Ok(row))
 }
 

@@ -27,6 +27,9 @@ pub const ROUTES: &[Route] = &[
 ];
 
 pub(super) fn announce(account: &mut Account, action: &str, firewall: u64, balancer: Option<u64>) {
+    for id in Vec::from_iter(account.balancing.balancers.keys().copied()) {
+        account.balancing.note_exposure(id);
+    }
     let entity = Entity::new("firewall", firewall, "firewall");
     account.record_event_about(&format!("firewall_{action}"), entity, balancer.map(balancers::entity), "notification");
 }

@@ -1,0 +1,7 @@
+//! The `service` controller under the shipped role. The rules themselves are tested beside their code.
+
+mod commands;
+mod faults;
+mod serving;
+mod stage;
+mod takeover;

@@ -1,0 +1,84 @@
+//! NodeBalancers in `plan` and `explain`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{
+    stage::{HTTPS, OFFICE, Stage},
+    takeover::inherit,
+};
+use crate::{
+    command_line::{Run, command},
+    support::{Fault, services::ENABLED, tls},
+};
+
+#[tokio::test]
+async fn plan_lists_the_writes_that_the_controller_then_makes() -> Result<()> {
+    let stage = Stage::new().await?;
+    let pair = tls::self_signed();
+    stage.store_secret(&pair).await?;
+    for (name, annotations) in
+        [("same", json!({})), ("web", json!({"port-80": HTTPS})), ("left", json!({})), ("lost", json!({}))]
+    {
+        inherit(&stage, &stage.expose(name, &["80/tcp"], annotations).await?, &[json!({})], json!({})).await?;
+    }
+    let unmark = kube::api::Patch::Merge(json!({"metadata": {"finalizers": null}}));
+    stage.services.patch("lost", &Default::default(), &unmark).await?;
+    stage.remove("lost").await?;
+    stage.services.delete("left", &Default::default()).await?;
+    stage.expose("new", &["80/tcp"], json!({"firewall-acl": OFFICE})).await?;
+    stage.expose("wrong", &["80/tcp"], json!({"throttle": "lots"})).await?;
+
+    let plan = Run::of(command(&stage, &["plan", ENABLED])).await?;
+    let mentions = [
+        "default/left delete delete NodeBalancer",
+        "default/new create create firewall ccm-",
+        "default/web update set port 80/TCP of NodeBalancer",
+        "with ipMode Proxy",
+        "default/wrong refuse",
+        "throttle is \"lots\"",
+        "(ccm-078clost) has this cluster's prefix and tag",
+        "NodeBalancers: create 1, update 1, refuse 1, delete 1; 1 Service(s) unchanged.",
+    ];
+    plan.shows(1, &mentions);
+    assert!(pair.key.lines().all(|line| !plan.stdout.contains(line)));
+    assert!(stage.writes().is_empty() && stage.api_requests()?.iter().all(|request| !request.is_write()));
+
+    let controller = stage.run(&[])?;
+    controller.reports("load_balancer_writes_total", &[], 4.0).await?;
+    stage.gone("left").await?;
+    stage.balancer("new").await?;
+    Run::of(command(&stage, &["plan", ENABLED])).await?.shows(1, &["NodeBalancers: refuse 1; 3 Service(s) unchanged."]);
+
+    stage.linode.fail_path("/nodes", Fault::status(403, "Unauthorized"));
+    Run::of(command(&stage, &["plan", ENABLED])).await?.shows(2, &["default/same error", "Unauthorized"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn explain_gives_each_settings_source_and_each_nodes_backend() -> Result<()> {
+    let stage = Stage::new().await?;
+    inherit(&stage, &stage.expose("web", &["80/tcp"], json!({"throttle": " 5\n"})).await?, &[json!({})], json!({}))
+        .await?;
+    stage.change(json!({"metadata": {"annotations": {"node.k8s.linode.com/node-selector": "!spare"}}})).await?;
+    stage.patch("node-2", json!({"metadata": {"labels": {"spare": ""}}})).await?;
+    let explain = async |arguments: &[&str]| Run::of(command(&stage, &["explain"]).args(arguments)).await;
+
+    let mentions = [
+        "Service default/web has NodeBalancer",
+        "throttle \"5\" annotation",
+        "check-interval 5 default",
+        "enable-ipv6-ingress true --enable-ipv6-for-loadbalancers",
+        "node-1 192.168.130.1",
+        "node-2 - the node-selector leaves it out",
+        "remove backend 192.168.130.2:",
+    ];
+    explain(&["service/default/web", ENABLED, "--enable-ipv6-for-loadbalancers"]).await?.shows(0, &mentions);
+    let report = explain(&[" SVC/Web", ENABLED, "-o", "json"]).await?.json()?;
+    assert_eq!(report["nodes"][0], json!({"node": "node-1", "backend": "192.168.130.1", "leftOut": null}));
+    explain(&["service/default/kubernetes", ENABLED])
+        .await?
+        .fails(2, &["no Service \"default/kubernetes\" of type LoadBalancer"]);
+    explain(&["service/default/web"]).await?.fails(2, &["--controllers='*,service'"]);
+    Ok(())
+}
