@@ -8,6 +8,7 @@ mod allocator;
 mod conditions;
 mod ledger;
 mod ranges;
+mod read_ahead;
 pub mod routes;
 mod surveyor;
 

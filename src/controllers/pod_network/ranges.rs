@@ -12,7 +12,10 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::surveyor::{Stamp, Surveyor};
+use super::{
+    read_ahead::ReadAhead,
+    surveyor::{Stamp, Surveyor},
+};
 use crate::{
     controllers::Shared,
     decision::{
@@ -32,7 +35,7 @@ use crate::{
 
 const LANE: Lane = Lane::FollowUp;
 /// A list that has waited longer for its turn is read again, since a PUT undoes whatever was added meanwhile.
-const MAX_LIST_AGE: Duration = Duration::from_secs(2);
+const MAX_LIST_AGE: Duration = Duration::from_millis(1500);
 /// How long other writes wait for the first of their kind.
 const MAX_TRIAL: Duration = Duration::from_secs(5);
 const MAX_READS: usize = 6;
@@ -77,6 +80,7 @@ impl Kind {
 
 /// The caller never works on one instance twice at once.
 pub struct RangeWriter<'a> {
+    pub read_ahead: ReadAhead,
     client: &'a Client,
     surveyor: &'a Surveyor,
     policy: &'a Policy,
@@ -93,6 +97,7 @@ pub struct RangeWriter<'a> {
 impl<'a> RangeWriter<'a> {
     pub fn new(shared: &'a Shared, cluster: Ipv4Net) -> Self {
         Self {
+            read_ahead: ReadAhead::default(),
             client: shared.inventory.client(),
             surveyor: &shared.surveyor,
             policy: &shared.settings.rules.policy,
@@ -118,7 +123,10 @@ impl<'a> RangeWriter<'a> {
     pub async fn sync(&self, id: InstanceId, demand: &Demand) -> Result<Outcome, Error> {
         let began = self.surveyor.now();
         self.surveyor.have_one(LANE).await?;
-        self.read(id).await?;
+        match self.read_ahead.take(id) {
+            Some(interfaces) => self.surveyor.record(id, interfaces),
+            None => self.read(id).await?,
+        }
         if self.recheck(id, demand, began).await? {
             self.read(id).await?;
         }

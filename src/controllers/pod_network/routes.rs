@@ -1,6 +1,7 @@
-//! Decides when an instance's ranges are looked at, and reports what came of it.
+//! Decides when an instance's ranges are looked at.
 
 mod member;
+mod outcome;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +13,7 @@ use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnord
 use ipnet::Ipv4Net;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::member::Member;
+use self::{member::Member, outcome::held_elsewhere};
 use super::{
     FIRST_REST, LONGEST_REST,
     conditions::Conditions,
@@ -21,15 +22,12 @@ use super::{
     surveyor::Stamp,
 };
 use crate::{
-    controllers::{Queue, Shared},
-    decision::pod_network::{
-        Damage, NoRoute,
-        routes::{Demand, Route},
-    },
+    controllers::{KnownNode, Queue, Shared, Standing},
+    decision::pod_network::routes::{Demand, Route},
     inventory::News,
-    kubernetes::{Notice, Problems},
+    kubernetes::Problems,
     linode::{Error, Lane},
-    model::{InstanceId, Provider, vpc::Holder},
+    model::{InstanceId, Provider},
 };
 
 /// Leaves connections for the other work in [`Lane::FollowUp`].
@@ -38,8 +36,6 @@ const PARALLEL_INSTANCES: usize = 48;
 const MANY_INSTANCES: usize = 32;
 /// Between surveys while the event feed is down.
 const INTERVAL_WITHOUT_EVENTS: Duration = Duration::from_secs(30);
-/// For this many tries, a range that we are about to remove elsewhere is no cause for alarm.
-const HAND_OVER_TRIES: u32 = 3;
 
 /// The look that an instance is due.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +67,7 @@ struct Controller<'a> {
     running: FuturesUnordered<LocalBoxFuture<'a, Synced>>,
     /// Empty, or the one wait for a survey.
     surveying: FuturesUnordered<LocalBoxFuture<'a, ()>>,
+    reading_ahead: FuturesUnordered<LocalBoxFuture<'a, ()>>,
     failed_surveys: u32,
     last_survey_of_all: Instant,
     survey_interval: Duration,
@@ -89,7 +86,11 @@ pub async fn run(shared: &Shared, cluster: Ipv4Net) {
     loop {
         tokio::select! {
             biased;
-            Some(name) = changes.recv() => controller.observe(&name, Look::Read),
+            Some(()) = controller.reading_ahead.next() => {}
+            Some(name) = changes.recv() => {
+                controller.observe(&name, Look::Read);
+                controller.read_ahead(&name);
+            }
             Some((id, demand, result)) = controller.running.next() => controller.finish(id, &demand, result),
             Some(()) = controller.surveying.next() => controller.surveyed(),
             1.. = news.recv_many(&mut heard, 4096) => controller.hear(&std::mem::take(&mut heard)),
@@ -112,6 +113,7 @@ impl<'a> Controller<'a> {
             queue: Queue::new(FIRST_REST, LONGEST_REST),
             running: FuturesUnordered::new(),
             surveying: FuturesUnordered::new(),
+            reading_ahead: FuturesUnordered::new(),
             failed_surveys: 0,
             last_survey_of_all: Instant::now(),
             survey_interval: shared.settings.rules.refresh_interval,
@@ -146,6 +148,21 @@ impl<'a> Controller<'a> {
         nodes.reserve_exact(1);
         nodes.push(name.clone());
         self.look_at(id, look);
+    }
+
+    fn read_ahead(&mut self, name: &str) {
+        let shared = self.shared;
+        let nodes = shared.nodes.all();
+        let has_just_joined = |known: &&KnownNode| known.node.is_new() && known.standing == Standing::Unknown;
+        let Some(KnownNode { node, .. }) = nodes.get(name).filter(has_just_joined) else { return };
+        // A wrong guess costs only the read.
+        let likely =
+            if let Provider::Linode(id) = node.provider { Some(id) } else { shared.inventory.store().labelled(name) };
+        let will_have_block = node.ipv4_pod_cidr().is_some() || shared.allocator.is_some();
+        if let Some(id) = likely.filter(|id| will_have_block && !self.machines.contains_key(id)) {
+            let read = self.writer.read_ahead.start(shared.inventory.client(), id);
+            self.reading_ahead.extend(read.map(FutureExt::boxed_local));
+        }
     }
 
     fn remove(&mut self, name: &Arc<str>) {
@@ -292,104 +309,5 @@ impl<'a> Controller<'a> {
             let result = writer.sync(id, &demand).await;
             (id, demand, result)
         }));
-    }
-
-    fn finish(&mut self, id: InstanceId, demand: &Demand, result: Result<Outcome, Error>) {
-        self.queue.done(id);
-        let tries = self.troubled.remove(&id).unwrap_or_default();
-        let retry = match result {
-            // Nothing can be removed from it. The next survey confirms that it is gone.
-            Err(Error::NotFound) if !demand.has_node => None,
-            Err(error) => Some(self.read_failed(id, &error, tries)),
-            Ok(outcome) => self.report(id, demand, &outcome, tries),
-        };
-        let Some(machine) = self.machines.get_mut(&id) else { return };
-        if let Some(retry) = retry {
-            machine.due = Some(Look::Read);
-            self.troubled.insert(id, tries + 1);
-            let stuck = if retry == Retry::NeedsSomeone { self.troubled.len() } else { 0 };
-            self.queue.add_after(id, rest(tries, stuck));
-        } else if machine.nodes.is_empty() && machine.departed.is_empty() {
-            self.machines.remove(&id);
-        }
-    }
-
-    fn read_failed(&mut self, id: InstanceId, error: &Error, tries: u32) -> Retry {
-        if *error == Error::NotFound {
-            return Retry::Soon;
-        }
-        if tries.is_power_of_two() {
-            tracing::warn!(%error, "cannot read the VPC ranges of Linode {id}; retrying");
-        }
-        for name in &self.machines[&id].nodes {
-            let Some(member) = self.members.get_mut(name).filter(|member| member.is_unexplained()) else { continue };
-            member.count_as_unrouted(&self.shared.metrics.pod_network);
-            let note = format!("The pod CIDR's route cannot be checked, because the VPC could not be read: {error}.");
-            self.problems.set(name.clone(), [Notice::warning(&*member.node, "LinodeUnavailable", &note)]);
-        }
-        Retry::Soon
-    }
-
-    fn report(&mut self, id: InstanceId, demand: &Demand, outcome: &Outcome, tries: u32) -> Option<Retry> {
-        let mut retry = match &outcome.writes {
-            Writes::Finished | Writes::Failed { why: NoRoute::WritesStopped(_), .. } => None,
-            Writes::Postponed | Writes::Failed { is_lasting: false, .. } => Some(Retry::Soon),
-            Writes::Failed { .. } => Some(Retry::NeedsSomeone),
-        };
-        let mut routes = BTreeMap::new();
-        for (cidr, route) in demand.pod_cidrs.iter().zip(&outcome.routes) {
-            let leaving =
-                held_elsewhere(route).filter(|(holder, range)| self.demand(*holder).rejects(*range, self.cluster));
-            match (leaving, route) {
-                (Some((holder, _)), _) if tries < HAND_OVER_TRIES => {
-                    if tries == 0 && !self.troubled.contains_key(&holder) {
-                        self.look_at(holder, Look::Read);
-                    }
-                    retry = Some(Retry::Soon);
-                    continue;
-                }
-                (_, Route::Missing(why)) if why.may_end_unannounced() => retry = retry.or(Some(Retry::NeedsSomeone)),
-                _ => {}
-            }
-            routes.insert(*cidr, route);
-        }
-
-        let machine = self.machines.get_mut(&id)?;
-        let mut about_instance = Vec::from_iter(self.writer.damage_to(id).map(|it| (Damage::REASON, it.to_string())));
-        match &outcome.writes {
-            Writes::Finished => machine.departed.retain(|range| !demand.departed.contains(range)),
-            Writes::Failed { why, .. } if !outcome.routes.contains(&Route::Missing(why.clone())) => {
-                let note = format!("A stale range could not be removed from Linode {id}: {}.", why.cause());
-                if machine.nodes.is_empty() && tries.is_power_of_two() {
-                    tracing::warn!("{note}");
-                }
-                about_instance.push(("RangeNotRemoved", note));
-            }
-            _ => {}
-        }
-        for name in &machine.nodes {
-            let Some(member) = self.members.get_mut(name) else { continue };
-            if let Some(route) = member.node.ipv4_pod_cidr().and_then(|cidr| routes.get(&cidr)) {
-                member.set_route((*route).clone(), &self.shared.metrics.pod_network);
-                self.conditions.want(name, member.condition());
-            }
-            let others = about_instance.iter().map(|(reason, note)| Notice::warning(&*member.node, reason, note));
-            self.problems.set(name.clone(), others.chain(member.notice()));
-        }
-        retry
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Retry {
-    Soon,
-    /// It is unlikely to work until somebody changes something.
-    NeedsSomeone,
-}
-
-fn held_elsewhere(route: &Route) -> Option<(InstanceId, Ipv4Net)> {
-    match route {
-        Route::Missing(NoRoute::InUse { network, holder: Holder::Instance(holder) }) => Some((*holder, *network)),
-        _ => None,
     }
 }

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::{
-    scenario::more_requests,
-    support::{Fault, linode::Request, seconds},
+    scenario::{more_requests, total_requests},
+    support::{Fault, linode::Request, node::NODE_IP, seconds},
 };
 
 #[tokio::test]
@@ -52,6 +52,22 @@ async fn a_range_that_someone_adds_is_kept_and_one_that_is_removed_comes_back() 
     world.linode.add(in_vpc(1, &[]));
     world.linode.event("linode_config_update", 1);
     gets_ranges(&world, 1, &[POD_1]).await
+}
+
+#[tokio::test]
+async fn what_was_read_as_a_node_appeared_is_not_used_once_it_has_had_to_wait() -> Result<()> {
+    let world = World::new().await?;
+    let controller = world.start(ROUTING)?;
+    controller.ready().await?;
+    world.linode.add(in_vpc(1, &[]));
+    world.register(joining(1).provider_id("linode://1").node_ip("10.9.9.9").pod_cidr(POD_1)).await?;
+    world.warned("node-1", "AddressNotOnInstance", &[]).await?;
+    total_requests(&world, 1, |request| request.path == "/linode/instances/1/ips").await?;
+    tokio::time::sleep(seconds(1)).await;
+
+    world.linode.add(in_vpc(1, &[FOREIGN]));
+    world.annotate("node-1", NODE_IP, "10.7.0.1").await?;
+    gets_ranges(&world, 1, &[FOREIGN, POD_1]).await
 }
 
 #[tokio::test]

@@ -1,0 +1,47 @@
+//! Reads a joining Node's ranges while it is being initialized, which saves its route a round trip.
+
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{
+    linode::{Client, Lane, Turn},
+    model::{InstanceId, vpc::VpcInterface},
+};
+
+/// From the request. A Node that takes longer to initialize has its ranges read again.
+const SERVES: Duration = Duration::from_millis(500);
+/// The Nodes of a wave take longer than that, so most of their reads would be wasted.
+const MOST_AT_ONCE: usize = 8;
+
+struct Read {
+    asked: Instant,
+    interfaces: Option<Vec<VpcInterface>>,
+}
+
+#[derive(Default)]
+pub struct ReadAhead(RefCell<BTreeMap<InstanceId, Read>>);
+
+impl ReadAhead {
+    /// `None` if it is not worth a request. Nobody may be writing to this instance.
+    pub fn start<'a>(&'a self, client: &'a Client, id: InstanceId) -> Option<impl Future<Output = ()> + 'a> {
+        let mut reads = self.0.borrow_mut();
+        reads.retain(|_, read| read.asked.elapsed() <= SERVES);
+        if reads.len() >= MOST_AT_ONCE || reads.contains_key(&id) {
+            return None;
+        }
+        let asked = Instant::now();
+        reads.insert(id, Read { asked, interfaces: None });
+        Some(async move {
+            let interfaces = client.vpc_interfaces(&Turn::waiting(Lane::FollowUp), id).await.ok();
+            if let Some(read) = self.0.borrow_mut().get_mut(&id).filter(|read| read.asked == asked) {
+                read.interfaces = interfaces;
+            }
+        })
+    }
+
+    /// A reply that comes after this is dropped, since a write may have overtaken it.
+    pub fn take(&self, id: InstanceId) -> Option<Vec<VpcInterface>> {
+        self.0.borrow_mut().remove(&id).filter(|read| read.asked.elapsed() <= SERVES)?.interfaces
+    }
+}

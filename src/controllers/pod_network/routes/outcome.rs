@@ -1,0 +1,124 @@
+//! What follows from a look at an instance: Events, conditions, and whether to try again.
+
+use std::collections::BTreeMap;
+
+use ipnet::Ipv4Net;
+
+use super::{Controller, Look};
+use crate::{
+    controllers::pod_network::{
+        ranges::{Outcome, Writes},
+        rest,
+    },
+    decision::pod_network::{
+        Damage, NoRoute,
+        routes::{Demand, Route},
+    },
+    kubernetes::Notice,
+    linode::Error,
+    model::{InstanceId, vpc::Holder},
+};
+
+/// For this many tries, a range that we are about to remove elsewhere is no cause for alarm.
+const HAND_OVER_TRIES: u32 = 3;
+
+impl Controller<'_> {
+    pub(super) fn finish(&mut self, id: InstanceId, demand: &Demand, result: Result<Outcome, Error>) {
+        self.queue.done(id);
+        let tries = self.troubled.remove(&id).unwrap_or_default();
+        let retry = match result {
+            // Nothing can be removed from it. The next survey confirms that it is gone.
+            Err(Error::NotFound) if !demand.has_node => None,
+            Err(error) => Some(self.read_failed(id, &error, tries)),
+            Ok(outcome) => self.report(id, demand, &outcome, tries),
+        };
+        let Some(machine) = self.machines.get_mut(&id) else { return };
+        if let Some(retry) = retry {
+            machine.due = Some(Look::Read);
+            self.troubled.insert(id, tries + 1);
+            let stuck = if retry == Retry::NeedsSomeone { self.troubled.len() } else { 0 };
+            self.queue.add_after(id, rest(tries, stuck));
+        } else if machine.nodes.is_empty() && machine.departed.is_empty() {
+            self.machines.remove(&id);
+        }
+    }
+
+    fn read_failed(&mut self, id: InstanceId, error: &Error, tries: u32) -> Retry {
+        if *error == Error::NotFound {
+            return Retry::Soon;
+        }
+        if tries.is_power_of_two() {
+            tracing::warn!(%error, "cannot read the VPC ranges of Linode {id}; retrying");
+        }
+        for name in &self.machines[&id].nodes {
+            let Some(member) = self.members.get_mut(name).filter(|member| member.is_unexplained()) else { continue };
+            member.count_as_unrouted(&self.shared.metrics.pod_network);
+            let note = format!("The pod CIDR's route cannot be checked, because the VPC could not be read: {error}.");
+            self.problems.set(name.clone(), [Notice::warning(&*member.node, "LinodeUnavailable", &note)]);
+        }
+        Retry::Soon
+    }
+
+    fn report(&mut self, id: InstanceId, demand: &Demand, outcome: &Outcome, tries: u32) -> Option<Retry> {
+        let mut retry = match &outcome.writes {
+            Writes::Finished | Writes::Failed { why: NoRoute::WritesStopped(_), .. } => None,
+            Writes::Postponed | Writes::Failed { is_lasting: false, .. } => Some(Retry::Soon),
+            Writes::Failed { .. } => Some(Retry::NeedsSomeone),
+        };
+        let mut routes = BTreeMap::new();
+        for (cidr, route) in demand.pod_cidrs.iter().zip(&outcome.routes) {
+            let leaving =
+                held_elsewhere(route).filter(|(holder, range)| self.demand(*holder).rejects(*range, self.cluster));
+            match (leaving, route) {
+                (Some((holder, _)), _) if tries < HAND_OVER_TRIES => {
+                    if tries == 0 && !self.troubled.contains_key(&holder) {
+                        self.look_at(holder, Look::Read);
+                    }
+                    retry = Some(Retry::Soon);
+                    continue;
+                }
+                (_, Route::Missing(why)) if why.may_end_unannounced() => retry = retry.or(Some(Retry::NeedsSomeone)),
+                _ => {}
+            }
+            routes.insert(*cidr, route);
+        }
+
+        let machine = self.machines.get_mut(&id)?;
+        let mut about_instance = Vec::from_iter(self.writer.damage_to(id).map(|it| (Damage::REASON, it.to_string())));
+        match &outcome.writes {
+            Writes::Finished => machine.departed.retain(|range| !demand.departed.contains(range)),
+            Writes::Failed { why, .. } if !outcome.routes.contains(&Route::Missing(why.clone())) => {
+                let note = format!("A stale range could not be removed from Linode {id}: {}.", why.cause());
+                if machine.nodes.is_empty() && tries.is_power_of_two() {
+                    tracing::warn!("{note}");
+                }
+                about_instance.push(("RangeNotRemoved", note));
+            }
+            _ => {}
+        }
+        for name in &machine.nodes {
+            let Some(member) = self.members.get_mut(name) else { continue };
+            if let Some(route) = member.node.ipv4_pod_cidr().and_then(|cidr| routes.get(&cidr)) {
+                member.set_route((*route).clone(), &self.shared.metrics.pod_network);
+                self.conditions.want(name, member.condition());
+            }
+            let others = about_instance.iter().map(|(reason, note)| Notice::warning(&*member.node, reason, note));
+            self.problems.set(name.clone(), others.chain(member.notice()));
+        }
+        retry
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Retry {
+    Soon,
+    /// It is unlikely to work until somebody changes something.
+    NeedsSomeone,
+}
+
+pub(super) fn held_elsewhere(route: &Route) -> Option<(InstanceId, Ipv4Net)> {
+    match route {
+        Route::Missing(NoRoute::InUse { network, holder: Holder::Instance(holder) }) => Some((*holder, *network)),
+        _ => None,
+    }
+}
