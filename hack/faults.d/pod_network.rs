@@ -15,6 +15,8 @@ use crate::{
 };
 
 const FLAGS: &[&str] = &[
+    // The base role has no right to the Go CCM's Lease, which these flags make the default.
+    "--leader-elect-resource-name=linode-node-ccm",
     "--vpc-names=cluster",
     "--enable-route-controller",
     "--allocate-node-cidrs",
