@@ -8,7 +8,7 @@ use std::{
 
 use fastrand::Rng;
 
-use crate::support::{Fault, Linode};
+use crate::support::{Fault, Linode, linode::Request};
 
 pub struct Weather<'a> {
     linode: &'a Linode,
@@ -29,20 +29,21 @@ impl<'a> Weather<'a> {
 
     pub fn storm(&mut self) {
         let mut random = self.random.fork();
-        self.inject(move || match random.u8(..100) {
+        self.inject(move |request| match random.u8(..100) {
             0..10 => Some(("5xx", Fault::status(500, "Please try again"))),
             10..20 => Some(("5xx", Fault::html(502))),
             20 => Some(("429", Fault::throttled(1))),
             21..23 => Some(("hung", Fault::hang())),
             23..26 => Some(("cut off", Fault::CutOff)),
             26..28 => Some(("404 from a proxy", Fault::html(404))),
-            28..31 => Some(("lost on the way back", Fault::ReplyLost)),
+            // Writes are few, and a short run should lose some of their replies too.
+            28..50 if request.is_write() => Some(("lost on the way back", Fault::ReplyLost)),
             _ => None,
         });
     }
 
     pub fn outage(&self) {
-        self.inject(|| Some(("in the outage", Fault::html(503))));
+        self.inject(|_| Some(("in the outage", Fault::html(503))));
     }
 
     pub fn clear(&self) {
@@ -55,10 +56,10 @@ impl<'a> Weather<'a> {
         format!("{} requests: {}", self.linode.count(|_| true), counts.join(", "))
     }
 
-    fn inject(&self, mut next: impl FnMut() -> Option<(&'static str, Fault)> + Send + 'static) {
+    fn inject(&self, mut next: impl FnMut(&Request) -> Option<(&'static str, Fault)> + Send + 'static) {
         let injected = self.injected.clone();
-        self.linode.fail(move |_| {
-            let (name, fault) = next()?;
+        self.linode.fail(move |request| {
+            let (name, fault) = next(request)?;
             *injected.lock().expect("no holder panics").entry(name).or_default() += 1;
             Some(fault)
         });
