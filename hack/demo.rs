@@ -163,6 +163,9 @@ async fn await_initialized(nodes: &Api<Node>, machines: &[Machine]) -> Result<()
 }
 
 async fn expose(cluster: &Cluster, linode: &Linode) -> Result<()> {
+    // Nothing is created until the instance of a Ready Node shows that this is the right account.
+    let ready = r#"{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}"#;
+    cluster.kubectl(&["patch", "node", "vpc", "--subresource=status", "--type=merge", "--patch", ready])?;
     let services = Api::<Service>::default_namespaced(cluster.client().await?);
     let mut service = load_balancer("web", &["443/tcp"], &json!({"backend-vpc-name": "cluster"}));
     service["spec"]["loadBalancerSourceRanges"] = json!([OFFICE]);

@@ -55,7 +55,7 @@ impl<'a> Pool<'a> {
         }
         if !lacking.is_empty() {
             let message = format!(
-                "Node {} is no backend: its instance has no active {path} address. Give it one, or label the Node \
+                "Node {} is no backend: its instance has no active {path}. Give it one, or label the Node \
                  node.kubernetes.io/exclude-from-external-load-balancers",
                 some_of(&lacking)
             );
@@ -63,7 +63,7 @@ impl<'a> Pool<'a> {
         }
         if targets.is_empty() && selector.is_some() && !waiting {
             let message = format!(
-                "no initialized Node in {region} that counts for this Service has a {path} address. Backends that \
+                "no initialized Node in {region} that counts for this Service has any {path}. Backends that \
                  exist stay. `linode-node-ccm explain service/{}` gives each Node's reason",
                 scene.service
             );

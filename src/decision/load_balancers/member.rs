@@ -29,9 +29,9 @@ impl Path {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Private => f.write_str("Linode private IPv4"),
-            Self::Ipv6 => f.write_str("public IPv6"),
-            Self::Subnet(id) => write!(f, "IPv4 in VPC subnet {id}"),
+            Self::Private => f.write_str("Linode private IPv4 address"),
+            Self::Ipv6 => f.write_str("public IPv6 address"),
+            Self::Subnet(id) => write!(f, "IPv4 address in VPC subnet {id}"),
         }
     }
 }
