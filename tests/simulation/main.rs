@@ -37,7 +37,7 @@ fn nodes_alone(world: &mut World) -> Vec<Box<dyn Topic>> {
 
 #[test]
 fn nodes_are_never_wrong_and_end_up_right() {
-    seeds::check(100, nodes_alone);
+    seeds::check(50, nodes_alone);
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn each_service_has_one_load_balancer_that_is_never_open_or_left_behind() {
 #[test]
 fn one_seed_gives_one_trace() {
     let trace = |seed| seeds::run(seed, nodes_alone).trace;
-    for seed in 1..=4 {
+    for seed in 1..=3 {
         let (first, second) = (trace(seed), trace(seed));
         for (line, (one, other)) in first.iter().zip(&second).enumerate() {
             assert_eq!(

@@ -73,11 +73,11 @@ impl Run {
         for topic in &mut self.topics {
             topic.begin(&mut self.world);
         }
-        let restarts = if troubles.contains(&Trouble::SlowFeed) { 70 } else { 20 };
-        if self.term.is_none() || self.world.chance(restarts) {
+        let tests_first_poll = troubles.contains(&Trouble::SlowFeed) && self.world.chance(80);
+        if self.term.is_none() || tests_first_poll || self.world.chance(20) {
             self.change_leader().await?;
         }
-        if self.world.chance(30) {
+        if !tests_first_poll && self.world.chance(30) {
             // The troubles then begin between two requests that belong together.
             self.world.weather.set(BTreeSet::new());
             self.step(200).await?;

@@ -31,10 +31,11 @@ impl Transport for Link {
         Box::pin(async move {
             let path = request.uri().path().trim_start_matches("/v4");
             let is_poll = path == "/account/events";
-            let slowness =
-                if is_poll && self.weather.has(Trouble::SlowFeed) { Trouble::SlowFeed } else { Trouble::SlowReplies };
-            let (way_there, way_back) =
-                (self.weather.latency(slowness, seconds(5)), self.weather.latency(slowness, seconds(9)));
+            let mut way_there = self.weather.latency(Trouble::SlowReplies, seconds(5));
+            let way_back = self.weather.latency(Trouble::SlowReplies, seconds(9));
+            if is_poll && self.weather.has(Trouble::SlowFeed) {
+                way_there += seconds(3 + self.weather.below(8));
+            }
             sleep(way_there).await;
             if self.weather.strikes(Trouble::LinodeErrors, 5) {
                 trace::note("linode", format_args!("{} {path}: connection reset", request.method()));

@@ -16,6 +16,7 @@ pub enum Trouble {
     LinodeDown,
     /// Replies are old when they arrive, and overtake each other.
     SlowReplies,
+    /// Polls take seconds to arrive, so a first one finds events that followed the first reads.
     SlowFeed,
     /// Unlike the others, it lasts until the cluster has settled.
     FeedDown,

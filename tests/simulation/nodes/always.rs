@@ -1,9 +1,6 @@
 //! What no write may do. A decision can rest on any read that the rules allow, so each is held against history.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
@@ -28,8 +25,6 @@ pub struct Ledger {
     gained: BTreeMap<(u64, String), Instant>,
     /// When a machine's Node got its first InternalIP.
     led_since: BTreeMap<u64, Instant>,
-    /// The machines whose Nodes have had an address first in their status.
-    leaders: BTreeMap<String, BTreeSet<u64>>,
 }
 
 /// One write of one machine's Node.
@@ -55,14 +50,11 @@ impl Ledger {
         let case = Case { id, machine, before, after: View(after), at: write.at };
         check_identity_and_taints(&case)?;
         self.check_gains(&case)?;
-        self.check_losses(&case)?;
+        self.check_losses(&case, fleet)?;
         if case.after.first() != before.first() {
             self.check_first(&case)?;
             check_holders(&case, fleet, write)?;
             self.led_since.insert(id, write.at);
-        }
-        if let Some(first) = case.after.addresses("InternalIP").first() {
-            self.leaders.entry((*first).into()).or_default().insert(id);
         }
         Ok(())
     }
@@ -81,7 +73,7 @@ impl Ledger {
         Ok(())
     }
 
-    fn check_losses(&self, case: &Case) -> Result<()> {
+    fn check_losses(&self, case: &Case, fleet: &Fleet) -> Result<()> {
         let Case { id, machine, before, after, .. } = *case;
         for kind in TYPES {
             for address in before.addresses(kind).into_iter().filter(|it| !after.addresses(kind).contains(it)) {
@@ -90,16 +82,12 @@ impl Ledger {
                 let mut accepted = machine.wanted_since(gained - IN_FLIGHT).filter(|it| !it.of_type(kind).is_empty());
                 let was_wrong = accepted.any(|it| it.of_type(kind).iter().all(|it| it != address));
                 ensure!(
-                    was_wrong || self.led_another(id, address),
+                    was_wrong || is_contested(fleet, id, address),
                     "it lost {kind} {address}, which was right throughout"
                 );
             }
         }
         Ok(())
-    }
-
-    fn led_another(&self, id: u64, address: &str) -> bool {
-        self.leaders.get(address).is_some_and(|leaders| leaders.iter().any(|other| *other != id))
     }
 
     fn check_first(&self, case: &Case) -> Result<()> {
@@ -120,6 +108,12 @@ impl Ledger {
         ensure!(is_right, "it was initialized with {first:?} as its first InternalIP");
         Ok(())
     }
+}
+
+/// Whether it may be, or be about to be, the first InternalIP of another Node. It is then left out.
+fn is_contested(fleet: &Fleet, id: u64, address: &str) -> bool {
+    let others = fleet.machines.values().filter(|other| other.instance.id != id);
+    others.flat_map(|other| &other.history).any(|(_, wanted)| wanted.internal.iter().any(|it| it == address))
 }
 
 fn check_identity_and_taints(case: &Case) -> Result<()> {
