@@ -24,12 +24,14 @@ pub struct Nodes {
     fleet: Fleet,
     /// What this episode draws from.
     operations: Vec<Operation>,
+    /// Whether the API loses everything for a part of this episode.
+    has_amnesia: bool,
     ledger: always::Ledger,
 }
 
 impl Nodes {
     pub fn new(world: &mut World) -> Self {
-        Self { fleet: Fleet::new(world), operations: vec![], ledger: always::Ledger::default() }
+        Self { fleet: Fleet::new(world), operations: vec![], has_amnesia: false, ledger: always::Ledger::default() }
     }
 }
 
@@ -42,14 +44,16 @@ impl Topic for Nodes {
 
     fn begin(&mut self, world: &mut World) {
         self.operations = (0..4).filter_map(|_| world.random.choice(Operation::VARIANTS).copied()).collect();
-        if world.weather.has(Trouble::Amnesia) {
-            // A silent Node is the one that a false 404 endangers.
-            Operation::Flap.apply(&mut self.fleet, world);
+        self.has_amnesia = world.weather.has(Trouble::Amnesia);
+        if self.has_amnesia {
+            operations::silence_one(&self.fleet, world);
         }
     }
 
     fn act(&mut self, world: &mut World) {
-        if !(world.chance(30) && operations::continue_one(&mut self.fleet, world)) {
+        if self.has_amnesia && !world.weather.has(Trouble::Amnesia) {
+            operations::stir_silent_nodes(&mut self.fleet, world);
+        } else if !(world.chance(30) && operations::continue_one(&mut self.fleet, world)) {
             let operation = self.operations[world.random.usize(..self.operations.len())];
             operation.apply(&mut self.fleet, world);
         }

@@ -95,7 +95,8 @@ impl Run {
 
         trace::note("EPISODE", "the troubles end");
         self.world.weather.set(troubles.iter().copied().filter(|it| *it == Trouble::FeedDown).collect());
-        for _ in 0..self.world.random.u8(..3) {
+        let aftermath = if troubles.contains(&Trouble::Amnesia) { 8 } else { self.world.random.u8(..3) };
+        for _ in 0..aftermath {
             self.step(4_000).await?;
         }
         for topic in &mut self.topics {

@@ -81,7 +81,7 @@ impl Operation {
             Self::Resize => resize(fleet, world),
             Self::Declare => declare_one(fleet, world),
             Self::DeclareTwice => declare_twice(fleet, world),
-            Self::AddTaint => add_taint(fleet, world),
+            Self::AddTaint => fleet.pick(world, is_up).and_then(|id| add_taint(fleet, world, id)),
         };
     }
 }
@@ -99,6 +99,23 @@ pub fn continue_one(fleet: &mut Fleet, world: &mut World) -> bool {
         }
     }
     true
+}
+
+/// A silent Node is the one that a false 404 endangers.
+pub fn silence_one(fleet: &Fleet, world: &mut World) {
+    if let Some(id) = fleet.pick(world, is_mortal) {
+        fleet.set_ready(world, id, "Unknown");
+    }
+}
+
+/// Has the witness read again and the silent Nodes judged again, perhaps before their own instances are read.
+pub fn stir_silent_nodes(fleet: &mut Fleet, world: &mut World) {
+    world.announce("linode_update", WITNESS);
+    for node in world.cluster.list("nodes") {
+        if let Some(id) = View(&node).machine().filter(|_| View(&node).ready() == "Unknown") {
+            add_taint(fleet, world, id);
+        }
+    }
 }
 
 fn register_soon(fleet: &mut Fleet, world: &mut World, id: u64) {
@@ -297,8 +314,7 @@ fn declare_twice(fleet: &mut Fleet, world: &mut World) -> Option<()> {
     Some(())
 }
 
-fn add_taint(fleet: &mut Fleet, world: &mut World) -> Option<()> {
-    let id = fleet.pick(world, |machine| machine.exists() && machine.registered.is_some())?;
+fn add_taint(fleet: &mut Fleet, world: &World, id: u64) -> Option<()> {
     let name = fleet.machines[&id].instance.label.clone();
     let node = world.cluster.get("nodes", &name)?;
     let added = format!("example.com/taint-{}", View(&node).taints().count());
