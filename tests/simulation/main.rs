@@ -5,7 +5,7 @@
 //!
 //! ```sh
 //! SIMULATION_COUNT=5000 hack/test --test simulation
-//! SIMULATION_SEED=17 hack/test --test simulation nodes -- --nocapture
+//! SIMULATION_SEED=17 hack/test --test simulation nodes_are -- --nocapture
 //! ```
 //!
 //! A controller joins with a [`topic::Topic`] of its own, and a test here that runs it beside [`nodes::Nodes`].

@@ -87,15 +87,19 @@ impl Run {
         if troubles.contains(&Trouble::BudgetSpent) {
             self.world.linode.spend(Budget::Paged, 200 - self.world.random.u32(..6));
         }
-        // An outage must outlast the deletion grace to tempt anyone.
-        let is_long = self.world.chance(if troubles.contains(&Trouble::Amnesia) { 80 } else { 15 });
+        let is_long = self.world.chance(15);
         for _ in 0..self.world.random.u8(2..=8) {
             self.step(if is_long { 30_000 } else { 4_000 }).await?;
+        }
+        if troubles.contains(&Trouble::Amnesia) && self.world.chance(70) {
+            // It must outlast the deletion grace, and the quick polls of a silent Node, to tempt anyone.
+            let outage = seconds(self.world.random.u64(70..150));
+            self.pass(outage).await?;
         }
 
         trace::note("EPISODE", "the troubles end");
         self.world.weather.set(troubles.iter().copied().filter(|it| *it == Trouble::FeedDown).collect());
-        let aftermath = if troubles.contains(&Trouble::Amnesia) { 8 } else { self.world.random.u8(..3) };
+        let aftermath = if troubles.contains(&Trouble::Amnesia) { 6 } else { self.world.random.u8(..3) };
         for _ in 0..aftermath {
             self.step(4_000).await?;
         }
