@@ -296,7 +296,10 @@ impl<'a> Tracker<'a> {
     }
 
     fn schedule_rereads(&mut self, name: &Arc<str>, assessment: &Assessment, now: Stamp) {
-        let Some(entry) = self.cluster.get_mut(name).filter(|_| assessment.lacks.is_empty()) else { return };
+        // Evidence for a deletion that cannot be read must not keep a refusal from being looked at again.
+        let is_stuck_on_lifecycle = assessment.failure.is_some() && assessment.outcome != Outcome::Lacking;
+        let is_concluded = assessment.lacks.is_empty() || is_stuck_on_lifecycle;
+        let Some(entry) = self.cluster.get_mut(name).filter(|_| is_concluded) else { return };
         let is_troubled = assessment.outcome.may_be_mended_unannounced();
         if is_troubled || !entry.node.is_new() && assessment.change.is_empty() {
             entry.lane = if entry.node.is_new() { Lane::FollowUp } else { Lane::Background };
