@@ -122,8 +122,13 @@ impl Events {
             inventory.store.borrow_mut().outdate_all(poll.answered);
             inventory.subscribers.tell(&News::AllOutdated);
         }
-        for event in &digest.history {
-            apply(event, &poll, inventory, News::Updated);
+        // Other controllers have read on during a slow first poll, so its events may be newer than what they saw.
+        let was_slow = poll.answered.since(self.started) > FIRST_POLL_PATIENCE;
+        for event in digest.history {
+            apply(&event, &poll, inventory, News::Updated);
+            if was_slow {
+                inventory.subscribers.tell(&News::Event(Rc::new(event)));
+            }
         }
         let needs_refresh = digest.recent.iter().any(Event::is_account_wide);
         for event in digest.recent {
