@@ -37,8 +37,7 @@ impl Run {
         let mut world = World::new(seed)?;
         let oddity = world.random.usize(..12);
         if oddity == 2 {
-            trace::note("linode", "sends no rate limit headers");
-            world.linode.configure(|settings| settings.reports_limits = false);
+            world.strip_rate_limit_headers();
         }
         let withheld = ["events", "ips"].get(oddity).copied();
         if let Some(withheld) = withheld {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::{
     api_server::ApiServer,
-    support::{Calendar, linode::Simulator, seconds},
+    support::{Calendar, Fault, linode::Simulator, seconds},
     trace,
     transport::{self, Link},
     weather::{Trouble, Weather},
@@ -57,6 +57,15 @@ impl World {
         };
         world.mount_token()?;
         Ok(world)
+    }
+
+    /// The limit is then rightly learned from any 429, so none is injected.
+    pub fn strip_rate_limit_headers(&self) {
+        trace::note("linode", "sends no rate limit headers");
+        self.linode.configure(|settings| settings.reports_limits = false);
+        let weather = self.weather.clone();
+        let is_throttling = |fault: &Fault| matches!(fault, Fault::Reply(reply) if reply.status == 429);
+        self.linode.fail(move |request| transport::fault(&weather, request).filter(|fault| !is_throttling(fault)));
     }
 
     pub fn link(&self) -> Link {
