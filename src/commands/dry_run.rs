@@ -13,8 +13,8 @@ use tokio::time::{Instant, interval_at};
 use super::target::{self, Origin, Target};
 use crate::{
     controllers::node::{Assessment, Tracker},
-    decision::{Machine, Network, claims},
-    inventory::{Driver, Inventory, Lack, News, Read, Stamp},
+    decision::{Machine, claims},
+    inventory::{Driver, Inventory},
     kubernetes::{self, AccessError, NodeObject},
     linode::{self, Lane, Scope},
     model::{Instance, Node},
@@ -147,7 +147,6 @@ async fn assess(
             };
         }
         if results.len() == wanted.len() {
-            name_vpcs(inventory, &results).await;
             let others = tracker.cluster.entries().filter(|entry| !wanted.contains(&entry.node.name));
             return Ok((results, others.map(|entry| entry.node.clone()).collect()));
         }
@@ -161,18 +160,6 @@ async fn assess(
             tracker.hear(&item);
         }
     }
-}
-
-/// The rules list the VPCs only for a flag that names one, but a reader wants their labels. On a failure, IDs will do.
-async fn name_vpcs(inventory: &Inventory, results: &Results) {
-    let choices = results.values().filter_map(|(_, assessment)| assessment.choice.as_ref());
-    let has_vpc = choices.flat_map(|choice| &choice.candidates).any(|it| matches!(it.network, Network::Vpc(_)));
-    if !has_vpc || inventory.store().vpcs(Stamp::ANY).is_ok() {
-        return;
-    }
-    let mut news = inventory.subscribe();
-    inventory.want(Lack { read: Read::Vpcs, after: Stamp::ANY }, Lane::FollowUp);
-    while news.recv().await.is_some_and(|item| !matches!(item, News::Answered(Read::Vpcs))) {}
 }
 
 /// Returns the Nodes that were asked about. The new Nodes that compete with them for an address are assessed too.
