@@ -88,14 +88,6 @@ impl Inventory {
         self.wanted.notify_one();
     }
 
-    /// Outdates all that is known of an instance, and returns the stamp that later facts will be newer than.
-    pub fn invalidate(&self, id: InstanceId) -> Stamp {
-        let now = self.now();
-        self.store.borrow_mut().outdate(id, now);
-        self.subscribers.tell(&News::Outdated(id));
-        now
-    }
-
     pub fn subscribe(&self) -> UnboundedReceiver<News> {
         self.subscribers.add()
     }

@@ -11,14 +11,11 @@ mod allowance;
 mod backoff;
 pub mod cli;
 mod commands;
-#[allow(dead_code, unused_imports)]
 mod controllers;
 mod decision;
 pub mod embedded;
-#[allow(dead_code)]
 mod inventory;
 mod kubernetes;
-#[allow(dead_code, unused_imports)]
 mod linode;
 mod model;
 mod process;

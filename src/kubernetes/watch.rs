@@ -26,8 +26,10 @@ use crate::backoff;
 /// The server ends each watch after this, which shows that it still works. The next resumes at the same version.
 const WATCH_SECONDS: u32 = 10;
 const SILENT_AFTER: Duration = Duration::from_secs(14);
-/// A page of real Nodes is then about 1 MB, and kube holds three copies of it at its peak.
-const PAGE_SIZE: u32 = 125;
+/// A page of real Nodes is then about 0.5 MB, and kube holds three copies of it at its peak.
+const PAGE_SIZE: u32 = 64;
+/// A command has memory to spare, and may be far from the API server.
+const COMMAND_PAGE_SIZE: u32 = 1000;
 /// Short, because Nodes wait this long after every restart of the API server.
 const PAUSE: Duration = Duration::from_secs(1);
 /// Between lists, while every watch fails.
@@ -213,7 +215,7 @@ pub async fn list_all<T: DeserializeOwned>(
         metadata: ListMeta,
         items: Vec<T>,
     }
-    let mut params = params.limit(8 * PAGE_SIZE);
+    let mut params = params.limit(COMMAND_PAGE_SIZE);
     loop {
         let request = Request::new(path).list(&params).map_err(kube::Error::BuildRequest)?;
         let page: Page<T> = call(client.request(request)).await?;

@@ -83,9 +83,8 @@ impl Client {
         };
         let mut boots = newest_first();
         boots["+and"] = json!([{ "+or": BOOT_ACTIONS.map(|action| json!({ "action": action })) }]);
-        let conditions = Vec::from_iter(ids.iter().map(|id| json!({ "entity.id": id })));
         let listing = Listing::new(self, turn, endpoint(), &mut on_page).within(boots).skipping_odd_rows();
-        listing.any_of(&conditions, ids.len()).await?;
+        listing.any_of(ids, |id| json!({ "entity.id": id }), ids.len()).await?;
         Ok(latest.into_iter().filter_map(|(id, boot)| Some((id, boot?.1))).collect())
     }
 

@@ -68,7 +68,14 @@ impl<'a, T: DeserializeOwned> Listing<'a, T> {
     }
 
     /// At least the rows that meet one of `conditions`, of which there are about `expected`.
-    pub async fn any_of(&self, conditions: &[Value], expected: usize) -> Result<Coverage, Error> {
+    ///
+    /// `as_filter` runs only for the requests under way, since thousands of JSON objects would take megabytes.
+    pub async fn any_of<C>(
+        &self,
+        conditions: &[C],
+        as_filter: fn(&C) -> Value,
+        expected: usize,
+    ) -> Result<Coverage, Error> {
         let filters = u32::try_from(conditions.len().div_ceil(CONDITIONS_PER_FILTER)).unwrap_or(u32::MAX);
         let known_pages = self.client.known_pages.borrow().get(self.endpoint.route).copied();
         if filters > 1 && known_pages.is_none_or(|pages| pages <= filters) {
@@ -82,7 +89,9 @@ impl<'a, T: DeserializeOwned> Listing<'a, T> {
         }
         let filtered = stream::iter(conditions.chunks(CONDITIONS_PER_FILTER))
             .map(Ok)
-            .try_for_each_concurrent(PARALLEL_PAGES as usize, |chunk| self.all(json!({ "+or": chunk })));
+            .try_for_each_concurrent(PARALLEL_PAGES as usize, |chunk| {
+                self.all(json!({ "+or": Vec::from_iter(chunk.iter().map(as_filter)) }))
+            });
         match filtered.await {
             // How long a filter Linode accepts is unknown, and so is how it fails on a longer one.
             Err(error) if error.could_be_the_filters_fault() => {

@@ -73,13 +73,13 @@ impl Client {
         mut on_page: impl FnMut(Vec<Instance>),
     ) -> Result<Coverage, Error> {
         let expected = conditions.iter().filter(|condition| !matches!(condition, Condition::Ipv4(_))).count();
-        let conditions = conditions.iter().map(|condition| match condition {
+        let as_filter = |condition: &Condition| match condition {
             Condition::Id(id) => json!({ "id": id }),
             Condition::Label(label) => json!({ "label": label }),
             Condition::Ipv4(ip) => json!({ "ipv4": ip }),
-        });
+        };
         let mut convert = |rows: Vec<wire::Instance>| on_page(rows.into_iter().map(Instance::from).collect());
-        self.instance_listing(turn, &mut convert).any_of(&Vec::from_iter(conditions), expected).await
+        self.instance_listing(turn, &mut convert).any_of(conditions, as_filter, expected).await
     }
 
     /// Hands over every instance, or those of one region and maybe others.
@@ -145,12 +145,12 @@ impl Client {
         turn: &Turn,
         ids: &[InstanceId],
     ) -> Result<HashMap<InstanceId, Vec<Interface>>, Error> {
-        let conditions: Vec<_> = ids.iter().map(|id| json!({ "linode_id": id })).collect();
         let list = async |route, expected| {
             let endpoint = Endpoint::paged(route, Scope::Ips);
             let mut rows = Vec::new();
             let mut keep = |page: Vec<wire::VpcIp>| rows.extend(page.into_iter().flat_map(wire::VpcIp::interfaces));
-            Listing::new(self, turn, endpoint, &mut keep).skipping_odd_rows().any_of(&conditions, expected).await?;
+            let listing = Listing::new(self, turn, endpoint, &mut keep).skipping_odd_rows();
+            listing.any_of(ids, |id| json!({ "linode_id": id }), expected).await?;
             Ok(rows)
         };
         let (ipv4, ipv6) = futures::join!(list("/vpcs/ips", ids.len()), list("/vpcs/ipv6s", 0));
