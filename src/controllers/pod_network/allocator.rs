@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{
     ledger::{Ledger, may_await_block},
-    surveyor::{Stamp, Surveyor},
+    surveyor::{Edition, Surveyor},
 };
 use crate::{
     controllers::{Nodes, Shared, Standing},
@@ -64,9 +64,9 @@ struct State {
     /// Nodes that an earlier leader's block could still reach, with the version that its write needs.
     unfenced: BTreeMap<Arc<str>, Box<str>>,
     /// When Nodes without blocks appeared.
-    appeared: BTreeMap<Arc<str>, (Stamp, Instant)>,
+    appeared: BTreeMap<Arc<str>, (Edition, Instant)>,
     /// The survey under which the pool last began its pass.
-    pass_began: Stamp,
+    pass_began: Edition,
 }
 
 impl Allocator {
@@ -78,7 +78,7 @@ impl Allocator {
             changes: nodes.subscribe(),
             unfenced: BTreeMap::new(),
             appeared: BTreeMap::new(),
-            pass_began: Stamp::default(),
+            pass_began: Edition::default(),
         };
         let is_open = watch::Sender::new(false);
         Some(Self { network, sizes, state: state.into(), is_open, fencing: Mutex::new(()), is_stalled: false.into() })
@@ -123,7 +123,7 @@ impl Allocator {
         }
     }
 
-    fn appeared_lately(&self, name: &str) -> Option<Stamp> {
+    fn appeared_lately(&self, name: &str) -> Option<Edition> {
         let (moment, at) = *self.state.borrow().appeared.get(name)?;
         (at.elapsed() < SURVEY_SERVES).then_some(moment)
     }

@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     read_ahead::ReadAhead,
-    surveyor::{Stamp, Surveyor},
+    surveyor::{Edition, Surveyor},
 };
 use crate::{
     controllers::Shared,
@@ -192,7 +192,7 @@ impl<'a> RangeWriter<'a> {
     }
 
     /// The survey may be minutes old, so what it holds against a route is read again. False if there is nothing.
-    async fn recheck(&self, id: InstanceId, demand: &Demand, began: Stamp) -> Result<bool, Error> {
+    async fn recheck(&self, id: InstanceId, demand: &Demand, began: Edition) -> Result<bool, Error> {
         let mut holders = BTreeSet::new();
         let mut needs_survey = {
             let survey = self.surveyor.survey();

@@ -19,7 +19,7 @@ use super::{
     conditions::Conditions,
     ranges::{Outcome, RangeWriter, Writes},
     rest,
-    surveyor::Stamp,
+    surveyor::Edition,
 };
 use crate::{
     controllers::{KnownNode, Queue, Shared, Standing},
@@ -41,7 +41,7 @@ const INTERVAL_WITHOUT_EVENTS: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Look {
     /// In a survey that began after this moment. It is read only if that shows something new.
-    InSurvey(Stamp),
+    InSurvey(Edition),
     Read,
 }
 
@@ -122,10 +122,10 @@ impl<'a> Controller<'a> {
         };
         let names: Vec<_> = shared.nodes.all().keys().cloned().collect();
         for name in names {
-            controller.observe(&name, Look::InSurvey(Stamp::default()));
+            controller.observe(&name, Look::InSurvey(Edition::default()));
         }
         // Even with no Node yet: the first to join should find the VPC's names known.
-        controller.await_survey(Stamp::default());
+        controller.await_survey(Edition::default());
         controller
     }
 
@@ -232,7 +232,7 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn await_survey(&mut self, moment: Stamp) {
+    fn await_survey(&mut self, moment: Edition) {
         if !self.surveying.is_empty() {
             return;
         }

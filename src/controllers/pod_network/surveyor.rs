@@ -30,7 +30,7 @@ const SINGLE_READS_PER_PAGE: usize = 8;
 
 /// How many surveys had begun at some moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stamp(u64);
+pub struct Edition(u64);
 
 pub struct Surveyor {
     client: Rc<Client>,
@@ -45,10 +45,10 @@ struct State {
     covered: BTreeSet<u64>,
     /// The VPCs of Nodes, which stand in for the cluster's when no flag names any.
     of_nodes: BTreeSet<u64>,
-    begun: Stamp,
-    succeeded: Stamp,
+    begun: Edition,
+    succeeded: Edition,
     /// The last survey, if it failed.
-    failed: Option<(Stamp, Error)>,
+    failed: Option<(Edition, Error)>,
     next_allowed: Instant,
 }
 
@@ -58,25 +58,25 @@ impl Surveyor {
             survey: Survey::default(),
             covered: BTreeSet::new(),
             of_nodes: BTreeSet::new(),
-            begun: Stamp::default(),
-            succeeded: Stamp::default(),
+            begun: Edition::default(),
+            succeeded: Edition::default(),
             failed: None,
             next_allowed: Instant::now(),
         };
         Self { client, policy, one_at_a_time: Mutex::new(()), state: RefCell::new(state) }
     }
 
-    pub fn now(&self) -> Stamp {
+    pub fn now(&self) -> Edition {
         self.state.borrow().begun
     }
 
     /// Changes with each new survey.
-    pub fn edition(&self) -> Stamp {
+    pub fn edition(&self) -> Edition {
         self.state.borrow().succeeded
     }
 
     /// Whether the survey began after that moment.
-    pub fn is_newer_than(&self, moment: Stamp) -> bool {
+    pub fn is_newer_than(&self, moment: Edition) -> bool {
         self.edition() > moment
     }
 
@@ -105,7 +105,7 @@ impl Surveyor {
     }
 
     /// Gets a survey that began after `moment`. When they are asked for faster than the pace allows, the last one serves.
-    pub async fn refresh(&self, moment: Stamp, lane: Lane) -> Result<(), Error> {
+    pub async fn refresh(&self, moment: Edition, lane: Lane) -> Result<(), Error> {
         let has_no_vpc = self.policy.vpcs.is_empty() && self.state.borrow().of_nodes.is_empty();
         // Work that needs no new survey must not wait behind one.
         if has_no_vpc || self.is_newer_than(moment) && self.covers_nodes() {
@@ -145,7 +145,7 @@ impl Surveyor {
         state.of_nodes.is_subset(&state.covered)
     }
 
-    fn earlier_result(&self, moment: Stamp) -> Option<Result<(), Error>> {
+    fn earlier_result(&self, moment: Edition) -> Option<Result<(), Error>> {
         let state = self.state.borrow();
         let too_soon = state.next_allowed > Instant::now() + BURST;
         match &state.failed {
@@ -156,10 +156,10 @@ impl Surveyor {
 
     /// Any survey will do.
     pub async fn have_one(&self, lane: Lane) -> Result<(), Error> {
-        if self.is_newer_than(Stamp::default()) { Ok(()) } else { self.refresh(self.last_ended(), lane).await }
+        if self.is_newer_than(Edition::default()) { Ok(()) } else { self.refresh(self.last_ended(), lane).await }
     }
 
-    fn last_ended(&self) -> Stamp {
+    fn last_ended(&self) -> Edition {
         let state = self.state.borrow();
         state.failed.as_ref().map_or(state.succeeded, |(stamp, _)| *stamp)
     }
