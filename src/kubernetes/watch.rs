@@ -78,6 +78,7 @@ enum State<K> {
         version: String,
         changes: LocalBoxStream<'static, kube::Result<WatchEvent<K>>>,
         opened: Instant,
+        has_delivered: bool,
     },
 }
 
@@ -138,14 +139,22 @@ where
                 let params = WatchParams { field_selector: field_selector(), ..Default::default() };
                 let params = params.timeout(WATCH_SECONDS);
                 let changes = call_within(SILENT_AFTER, self.api.watch(&params, version)).await?.boxed_local();
-                self.state = State::Watching { version: std::mem::take(version), changes, opened: Instant::now() };
+                let version = std::mem::take(version);
+                self.state = State::Watching { version, changes, opened: Instant::now(), has_delivered: false };
                 Ok(None)
             }
-            State::Watching { version, changes, opened } => {
+            State::Watching { version, changes, opened, has_delivered } => {
                 let change = timeout(SILENT_AFTER, changes.next()).await.map_err(|_| Error::Timeout(SILENT_AFTER))?;
                 let event = match change.transpose()? {
-                    Some(change) => advance(version, change)?,
-                    None if opened.elapsed() < PAUSE => return Err(Error::Transport("the watch ended at once".into())),
+                    Some(change) => {
+                        let event = advance(version, change)?;
+                        *has_delivered |= event.is_some();
+                        event
+                    }
+                    // In a burst the server ends a watch that has fallen behind, maybe many times. That is no fault.
+                    None if opened.elapsed() < PAUSE && !*has_delivered => {
+                        return Err(Error::Transport("the watch ended at once".into()));
+                    }
                     None => {
                         self.state = State::Resuming { version: std::mem::take(version) };
                         None

@@ -24,6 +24,8 @@ enum Answer {
     ErrorInStream(u16),
     Garbage,
     EndsAtOnce,
+    /// A change, and then the end: what a watcher gets that has fallen behind.
+    CutShort,
     SilentAfterHeaders,
     Silent,
 }
@@ -43,6 +45,7 @@ async fn reply(
         Some(Answer::ErrorInStream(code)) => (200, Some(json!({ "type": "ERROR", "object": status(code) })), 0),
         Some(Answer::Garbage) => (200, Some(json!("?")), 0),
         Some(Answer::EndsAtOnce) => (200, None, 0),
+        Some(Answer::CutShort) => (200, Some(json!({ "type": "MODIFIED", "object": bookmark })), 0),
         Some(Answer::SilentAfterHeaders) => (200, None, 1_000_000),
         Some(Answer::Silent) => std::future::pending().await,
     };
@@ -66,7 +69,9 @@ async fn observe(answers: impl Iterator<Item = Answer> + Send + 'static, seconds
     let outage = Outage::default();
     let watch = Watch { outage: outage.clone(), ..Watch::default() };
     let events = watch.follow(Api::<Node>::all(Client::new(service, "default")));
-    timeout(Duration::from_secs(seconds), events.count()).await.expect_err("the stream ended");
+    timeout(Duration::from_secs(seconds) + Duration::from_millis(1), events.count())
+        .await
+        .expect_err("the stream ended");
     let requests = requests.lock().unwrap().clone();
     (requests, outage.duration())
 }
@@ -76,6 +81,12 @@ async fn a_watch_that_ends_on_time_resumes_from_its_bookmark() {
     let (requests, outage) = observe(std::iter::empty(), 35).await;
     assert_eq!(requests, ["list", "7", "8", "8", "8"]);
     assert_eq!(outage, Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_cut_short_after_a_change_resumes_without_a_pause() {
+    let (requests, _) = observe([Answer::CutShort, Answer::EndsAtOnce].into_iter(), 0).await;
+    assert_eq!(requests, ["list", "7", "8"]);
 }
 
 #[tokio::test(start_paused = true)]
