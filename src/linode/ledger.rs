@@ -144,7 +144,7 @@ impl Ledger {
     /// Takes the requests that went through before an unforetold 429 for the limit.
     pub fn learn_limit(&mut self, now: Instant) {
         // Where headers work, a 429 after a few requests is more likely a hiccup than a hidden limit.
-        let least = if self.source == Source::Headers { self.documented / 2 } else { LOWEST_LEARNED_LIMIT };
+        let least = if self.reported.is_empty() { LOWEST_LEARNED_LIMIT } else { self.documented / 2 };
         if let Some(window) = self.counted.take_if(|window| window.ends > now && window.used >= least) {
             self.source = Source::Throttling(window.used);
         }

@@ -93,3 +93,17 @@ async fn without_headers_the_limit_is_learned_from_a_429() {
     tokio::time::advance(WINDOW).await;
     assert_eq!(send(200), 60);
 }
+#[tokio::test(start_paused = true)]
+async fn where_headers_work_stray_429s_never_cut_the_limit_below_half() {
+    let budget = told(200);
+    let send = |most| {
+        let permits = std::iter::from_fn(|| budget.try_acquire(Bucket::Paged, Lane::EventPoll)).take(most);
+        permits.inspect(|permit| reply(permit, Some(200), RequestOutcome::Ok)).count()
+    };
+    for before_the_429 in [119, 30] {
+        send(before_the_429);
+        budget.throttled(Bucket::Paged, None, Some(Duration::from_secs(1)));
+        tokio::time::advance(2 * WINDOW).await;
+    }
+    assert_eq!(send(200), 126);
+}
