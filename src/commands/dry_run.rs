@@ -120,7 +120,7 @@ async fn assess(
         tracker.observe(node, version, snapshot);
     };
     kubernetes::list_all(kube, kubernetes::NODES_PATH, Default::default(), observe).await?;
-    tracker.cluster.mark_listed();
+    tracker.mark_listed();
     let wanted = narrow(&mut tracker, only)?;
 
     let mut results = Results::new();

@@ -173,7 +173,7 @@ impl Controller<'_> {
                 for name in std::mem::take(&mut self.listing).unseen {
                     self.forget(&name);
                 }
-                self.tracker.cluster.mark_listed();
+                self.tracker.mark_listed();
                 self.shared.nodes.mark_listed();
             }
             Event::Apply(object) => self.apply(object, now),

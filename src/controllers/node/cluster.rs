@@ -74,7 +74,7 @@ impl Cluster {
     }
 
     /// No Node is assessed before this, since any other could hold its address.
-    pub fn mark_listed(&mut self) {
+    pub(super) fn mark_listed(&mut self) {
         self.is_listed = true;
     }
 

@@ -64,12 +64,6 @@ pub struct Tracker<'a> {
 
 impl<'a> Tracker<'a> {
     pub fn new(inventory: &'a Inventory, rules: &'a Rules) -> Self {
-        // With the names at hand, the first Node in a VPC need not wait for them.
-        if rules.controllers.settle_addresses() {
-            for read in [Read::Vpcs].into_iter().chain(rules.policy.names_networks().then_some(Read::Vlans)) {
-                inventory.want(Lack { read, after: Stamp::ANY }, Lane::Backlog);
-            }
-        }
         Self {
             cluster: Cluster::default(),
             inventory,
@@ -108,6 +102,18 @@ impl<'a> Tracker<'a> {
         if has_turned_out_large && self.rules.controllers.settle_addresses() {
             for read in Read::LISTINGS {
                 self.inventory.want(Lack { read, after: snapshot }, Lane::Backlog);
+            }
+        }
+    }
+
+    /// Ends a list of all Nodes.
+    pub fn mark_listed(&mut self) {
+        self.cluster.mark_listed();
+        // With the names at hand, the first Node in a VPC need not wait for them. Asked for before the list,
+        // they would be too old for its Nodes and be read twice.
+        if self.rules.controllers.settle_addresses() {
+            for read in [Read::Vpcs].into_iter().chain(self.rules.policy.names_networks().then_some(Read::Vlans)) {
+                self.inventory.want(Lack { read, after: Stamp::ANY }, Lane::Backlog);
             }
         }
     }
