@@ -69,7 +69,6 @@ pub async fn lead(context: &Context, stop: &CancellationToken) {
         nodes,
     };
     let others = FuturesUnordered::from_iter(optional(&shared));
-    others.push(Box::pin(shared.recorder.run()));
     if shared.settings.rules.controllers.read_linode() {
         others.push(Box::pin(Driver::keeping_current(&shared.inventory, shared.settings.rules.refresh_interval).run()));
     }
@@ -81,6 +80,8 @@ pub async fn lead(context: &Context, stop: &CancellationToken) {
         biased;
         () = node::run(&shared, context, stop) => {}
         () = others => {}
+        // It outlasts the others, for the Events of the Node writes that finish after `stop`.
+        () = shared.recorder.run() => {}
     }
 }
 

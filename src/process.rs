@@ -128,6 +128,8 @@ fn stop_on_signal() -> io::Result<CancellationToken> {
             }
             if trigger.is_cancelled() {
                 let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
+                // As PID 1 of a container, a process cannot kill itself.
+                std::process::exit(1);
             }
             trigger.cancel();
         }

@@ -167,13 +167,13 @@ impl<'a> Controller<'a> {
                 self.queue.add_now(key);
             }
         }
+        // Another Service may have been waiting for the NodeBalancer that this one has let go of.
         if let Some(id) = released {
-            self.release(id);
+            self.wake_services_naming(id);
         }
     }
 
-    /// Another Service may have been waiting for a NodeBalancer that one has let go of.
-    fn release(&mut self, id: BalancerId) {
+    fn wake_services_naming(&mut self, id: BalancerId) {
         for key in self.state.services.naming(id) {
             self.queue.add_now(key);
         }
@@ -209,7 +209,7 @@ impl<'a> Controller<'a> {
                 tracing::debug!(nodebalancer = id.0, event.action, "changed by somebody else");
                 knowledge.distrust(id);
                 self.rereads.details(id, true);
-                self.release(id);
+                self.wake_services_naming(id);
             }
             Some(Entity::Firewall(id)) if self.concerns_balancers(event, id) => {
                 knowledge.touch(Entity::Firewall(id));
@@ -227,7 +227,7 @@ impl<'a> Controller<'a> {
         event.action != "firewall_apply" && (is_in_use || (event.action == "firewall_device_add" && to_balancer))
     }
 
-    /// Drops what has expired too.
+    /// Also prunes expired echoes, and the details of NodeBalancers that no Service holds.
     fn poll_secrets(&mut self) {
         self.state.writer.echoes.prune();
         self.state.knowledge.keep_details_of(&self.state.services.recorded_ids());

@@ -56,7 +56,7 @@ impl<K: Ord + Clone> Queue<K> {
         }
     }
 
-    /// Ends a rest too, for a change that may have mended the failure.
+    /// Ends a rest too, for a change that may have mended the failure. A run that is under way still rests if it fails.
     pub fn add_now(&mut self, key: K) {
         if self.states.get(&key) == Some(&State::Resting) {
             self.states.remove(&key);

@@ -313,9 +313,10 @@ impl<'a> Driver<'a> {
     /// The new token may see what the old one could not, and its events with it.
     fn notice_new_token(&mut self) {
         let now = self.inventory.now();
-        if std::mem::replace(&mut self.token, now.start_of_token()) == self.token {
+        if self.token == now.start_of_token() {
             return;
         }
+        self.token = now.start_of_token();
         self.jobs.end_rests();
         self.inventory.store.borrow_mut().outdate_all(now);
         self.inventory.subscribers.tell(&News::AllOutdated);

@@ -117,7 +117,9 @@ impl From<Wire> for NodeObject {
         for field in Field::ANNOTATIONS {
             node.fields[field as usize] = metadata.annotations.remove(field.key());
         }
-        status.addresses.into_iter().for_each(|entry| add_address(&mut node, entry));
+        for entry in status.addresses {
+            add_address(&mut node, entry);
+        }
         Self {
             metadata: Box::new(ObjectMeta { resource_version: metadata.resource_version, ..ObjectMeta::default() }),
             node,

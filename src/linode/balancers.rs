@@ -98,8 +98,12 @@ impl Client {
         firewall: Option<FirewallId>,
     ) -> Written<Balancer> {
         let endpoint = Endpoint::single("/nodebalancers", Scope::NodeBalancers);
-        let write =
-            Write { method: Method::POST, endpoint, body: wire::balancer_body(new, firewall), repeat: Repeat::Never };
+        let write = Write {
+            method: Method::POST,
+            endpoint,
+            body: wire::balancer_body(new, firewall),
+            repeat: Repeat::IfRefused,
+        };
         self.write::<BalancerRow>(turn, write).await.map(Balancer::from)
     }
 
@@ -160,7 +164,7 @@ impl Client {
 
     /// Returns the ID of what was made.
     pub(super) async fn post(&self, turn: &Turn, endpoint: Endpoint, body: Value) -> Written<u64> {
-        let write = Write { method: Method::POST, endpoint, body, repeat: Repeat::Never };
+        let write = Write { method: Method::POST, endpoint, body, repeat: Repeat::IfRefused };
         self.write::<Created>(turn, write).await.map(|created| created.id)
     }
 

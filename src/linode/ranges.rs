@@ -92,12 +92,8 @@ impl Client {
     ) -> Written<VpcInterface> {
         let put = async |endpoint: Endpoint, body: Value| {
             let write =
-                Write { method: Method::PUT, endpoint: endpoint.at(interface.id.id), body, repeat: Repeat::Rebuild };
-            match self.write::<WrittenInterface>(turn, write).await {
-                Written::Done(reply) => Written::Done(reply.replacing(interface)),
-                Written::Refused(error) => Written::Refused(error),
-                Written::Unknown(error) => Written::Unknown(error),
-            }
+                Write { method: Method::PUT, endpoint: endpoint.at(interface.id.id), body, repeat: Repeat::Never };
+            self.write::<WrittenInterface>(turn, write).await.map(|reply| reply.replacing(interface))
         };
         if let Some(config) = interface.id.config {
             let endpoint = Endpoint::single("/linode/instances/{id}/configs/{id}/interfaces/{id}", Scope::Linodes);

@@ -18,9 +18,9 @@ pub(super) enum Repeat {
     /// Sending it twice leaves the account as sending it once does.
     Safe,
     /// It is sent again only when Linode is known to have turned it away.
-    Never,
+    IfRefused,
     /// Not even then: the body was built from a read, and is out of date after any wait.
-    Rebuild,
+    Never,
 }
 
 pub(super) struct Write {
@@ -65,8 +65,8 @@ impl Client {
         let may_retry = |error: &Error| {
             let may_repeat = match repeat {
                 Repeat::Safe => true,
-                Repeat::Never => !in_doubt.get(),
-                Repeat::Rebuild => false,
+                Repeat::IfRefused => !in_doubt.get(),
+                Repeat::Never => false,
             };
             may_repeat && (error.is_transient() || self.token_generation() != token)
         };

@@ -108,9 +108,9 @@ pub fn object_name(text: &str) -> Result<String, String> {
     valid.then(|| name.into()).ok_or_else(|| format!("{text:?} is not a Kubernetes name: use a-z, 0-9, - and ."))
 }
 
-/// As in Go, a bare host means HTTPS.
+/// As in Go, a bare host means HTTPS. The error does not quote the text, which may hold a password.
 pub(super) fn server_url(text: &str) -> Result<http::Uri, String> {
     let url = if text.contains("://") { text.trim().into() } else { format!("https://{}", text.trim()) };
     (url.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https"))))
-        .ok_or_else(|| format!("{text:?} is not a server address; write it like https://10.0.0.1:6443"))
+        .ok_or_else(|| "this is not a server address; write it like https://10.0.0.1:6443".into())
 }

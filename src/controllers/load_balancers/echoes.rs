@@ -93,7 +93,7 @@ impl Echoes {
         let entity = Entity::Balancer(id);
         self.add(entity, "nodebalancer_create", 1, true);
         self.add(entity, "nodebalancer_config_create", new.ports.len(), false);
-        self.add(entity, "nodebalancer_node_create", new.ports.iter().map(|port| port.2.len()).sum(), false);
+        self.add(entity, "nodebalancer_node_create", new.backend_count(), false);
     }
 
     pub fn expect_firewall(&self, id: FirewallId) {

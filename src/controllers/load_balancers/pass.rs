@@ -229,7 +229,7 @@ impl Pass<'_> {
     }
 
     fn subject(&self) -> Subject {
-        Subject::service(&self.service.namespace, &self.service.name, &self.service.uid)
+        Subject::from(&*self.service)
     }
 
     fn findings(&self, mut plan: Plan) -> Findings {

@@ -44,6 +44,7 @@ pub(super) async fn carry_out(state: &State<'_>, service: &Service, chain: &[Wri
         let _room = state.writer.room.acquire_many(backends_in(write).min(BACKENDS_IN_FLIGHT)).await;
         // Somebody else has changed the NodeBalancer meanwhile, and it is being read again.
         let Some(written) = send(state, service, write).await else { break };
+        let is_refusal = matches!(written, Written::Refused(_));
         let (outcome, error) = match written {
             Written::Done(outcome) => {
                 state.shared.metrics.balancer_write(write.action(), "ok");
@@ -54,7 +55,7 @@ pub(super) async fn carry_out(state: &State<'_>, service: &Service, chain: &[Wri
             Written::Unknown(error) => ("unknown", error),
         };
         state.shared.metrics.balancer_write(write.action(), outcome);
-        let failure = reject(state, write, &error, outcome == "refused");
+        let failure = reject(state, write, &error, is_refusal);
         let is_about_the_write = failure.is_invalid;
         failures.push(failure);
         undone.push(write);
@@ -68,7 +69,7 @@ pub(super) async fn carry_out(state: &State<'_>, service: &Service, chain: &[Wri
 
 fn backends_in(write: &Write) -> u32 {
     let count = match write {
-        Write::Create(new, _) => new.ports.iter().map(|port| port.2.len()).sum(),
+        Write::Create(new, _) => new.backend_count(),
         Write::Port { write: PortWrite::Rebuild(_, backends), .. } => backends.len(),
         _ => 0,
     };
@@ -164,8 +165,7 @@ fn affected(write: &Write, account: &Account) -> Vec<Entity> {
 fn accept(state: &State<'_>, service: &Service, write: &Write, outcome: Outcome) {
     let mut entities = affected(write, &state.knowledge.account());
     let tell = |reason, note: String| {
-        let subject = Subject::service(&service.namespace, &service.name, &service.uid);
-        state.shared.recorder.record(Notice::normal(subject, reason, &note));
+        state.shared.recorder.record(Notice::normal(Subject::from(service), reason, &note));
     };
     match (write, &outcome) {
         (Write::Create(new, _), Outcome::Balancer(balancer)) => {

@@ -115,7 +115,7 @@ impl Surveyor {
         if let Some(result) = self.earlier_result(moment) {
             return result;
         }
-        let (stamp, likely, of_nodes) = {
+        let (edition, likely, of_nodes) = {
             let mut state = self.state.borrow_mut();
             state.begun.0 += 1;
             (state.begun, state.covered.clone(), state.of_nodes.clone())
@@ -130,9 +130,9 @@ impl Surveyor {
             state.covered = survey.vpcs.iter().filter(|vpc| pick(vpc)).map(|vpc| vpc.id).collect();
             state.covered.extend(&of_nodes);
             state.survey = survey;
-            state.succeeded = stamp;
+            state.succeeded = edition;
         });
-        state.failed = result.clone().err().map(|error| (stamp, error));
+        state.failed = result.clone().err().map(|error| (edition, error));
         let per_request = if self.client.lacks(Scope::Ips) { SINGLE_READS_PER_PAGE } else { INSTANCES_PER_PAGE };
         let requests = 1 + state.covered.len() + state.survey.instance_count() / per_request;
         let cost = TIME_PER_REQUEST * u32::try_from(requests).unwrap_or(u32::MAX);
@@ -149,7 +149,7 @@ impl Surveyor {
         let state = self.state.borrow();
         let too_soon = state.next_allowed > Instant::now() + BURST;
         match &state.failed {
-            Some((stamp, error)) => (too_soon || *stamp > moment).then(|| Err(error.clone())),
+            Some((edition, error)) => (too_soon || *edition > moment).then(|| Err(error.clone())),
             None => (self.covers_nodes() && (too_soon || state.succeeded > moment)).then_some(Ok(())),
         }
     }
@@ -161,6 +161,6 @@ impl Surveyor {
 
     fn last_ended(&self) -> Edition {
         let state = self.state.borrow();
-        state.failed.as_ref().map_or(state.succeeded, |(stamp, _)| *stamp)
+        state.failed.as_ref().map_or(state.succeeded, |(edition, _)| *edition)
     }
 }

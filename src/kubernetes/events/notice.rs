@@ -15,7 +15,7 @@ use kube::{
 use crate::{
     fingerprint,
     kubernetes::{Error, call},
-    model::Node,
+    model::{Node, balancing::Service},
 };
 
 const MAX_NOTE_BYTES: usize = 1024;
@@ -65,6 +65,12 @@ impl Subject {
 impl From<&Node> for Subject {
     fn from(node: &Node) -> Self {
         Self::node(&node.name, &node.uid)
+    }
+}
+
+impl From<&Service> for Subject {
+    fn from(service: &Service) -> Self {
+        Self::service(&service.namespace, &service.name, &service.uid)
     }
 }
 

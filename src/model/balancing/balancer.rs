@@ -97,3 +97,9 @@ pub struct NewBalancer {
     pub frontend_vpc: Option<VpcLink>,
     pub ports: Vec<(PortKey, PortSpec, Vec<Backend>)>,
 }
+
+impl NewBalancer {
+    pub fn backend_count(&self) -> usize {
+        self.ports.iter().map(|(_, _, backends)| backends.len()).sum()
+    }
+}

@@ -47,7 +47,7 @@ impl Controller<'_> {
         if *error == Error::NotFound {
             return Retry::Soon;
         }
-        if tries.is_power_of_two() {
+        if (tries + 1).is_power_of_two() {
             tracing::warn!(%error, "cannot read the VPC ranges of Linode {id}; retrying");
         }
         for name in &self.machines[&id].nodes {
@@ -89,7 +89,7 @@ impl Controller<'_> {
             Writes::Finished => machine.departed.retain(|range| !demand.departed.contains(range)),
             Writes::Failed { why, .. } if !outcome.routes.contains(&Route::Missing(why.clone())) => {
                 let note = format!("A stale range could not be removed from Linode {id}: {}.", why.cause());
-                if machine.nodes.is_empty() && tries.is_power_of_two() {
+                if machine.nodes.is_empty() && (tries + 1).is_power_of_two() {
                     tracing::warn!("{note}");
                 }
                 about_instance.push(("RangeNotRemoved", note));
