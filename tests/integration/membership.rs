@@ -144,7 +144,8 @@ async fn the_instance_is_read_afresh_before_a_refusal() -> Result<()> {
     world.annotate("node-1", NODE_IP, "10.9.0.11").await?;
 
     world.becomes("node-1", &["10.9.0.11"], PUBLIC_1).await?;
-    assert_eq!(world.events("node-1").await?, []);
+    world.warned("node-1", "InternalIPMoved", &["10.9.0.1", "10.9.0.11"]).await?;
+    assert_eq!(world.events("node-1").await?.len(), 1, "a refusal came first");
     Ok(())
 }
 
