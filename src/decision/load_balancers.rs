@@ -9,6 +9,7 @@ mod backends;
 mod creation;
 mod firewalls;
 mod identity;
+mod marks;
 mod member;
 mod networks;
 mod options;

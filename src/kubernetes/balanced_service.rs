@@ -1,15 +1,16 @@
 //! Services that have or want a NodeBalancer: what we read of them, and the one patch that we send.
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{api::core::v1 as core, jiff::Timestamp};
 use kube::Client;
 use serde_json::{Value, json};
 
 use super::{Error, Key, patch_version};
 use crate::{
     decision::eligibility::NODE_SELECTOR,
-    model::balancing::{ANNOTATION_PREFIX, Ingress, Marks, PortKey, Record, Service, ServicePort},
+    model::balancing::{ANNOTATION_PREFIX, Ingress, Marks, PortKey, Service, ServicePort, StoredRecord},
 };
 
+/// The type of the condition, and the key of the annotation.
 const RECORD: &str = "node.k8s.linode.com/nodebalancer";
 /// Upstream's, so that the Go CCM and we can each finish what the other began.
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
@@ -21,14 +22,20 @@ pub fn balanced_service(core::Service { metadata, spec, status }: core::Service)
     let spec = spec?;
     let uid = metadata.uid?;
     let mut annotations = metadata.annotations.unwrap_or_default();
-    let record = annotations.get(RECORD).map(|text| Record::parse(text, &uid)).unwrap_or_default();
+    let hint = annotations.remove(RECORD).map(|text| StoredRecord::parse(&text));
+    let status = status.unwrap_or_default();
+    let (recorded, other_conditions): (Vec<_>, Vec<_>) =
+        status.conditions.into_iter().flatten().partition(|condition| condition.type_ == RECORD);
     let (ours, other_finalizers): (Vec<_>, Vec<_>) =
         metadata.finalizers.into_iter().flatten().partition(|finalizer| finalizer == FINALIZER);
+    let mut void_record = recorded.first().map(|condition| StoredRecord::parse(&condition.message));
+    let valid = void_record.take_if(|stored| stored.uid == uid && !ours.is_empty());
+    let record = valid.map(|stored| stored.record).unwrap_or_default();
     // Controllers of other classes use the same finalizer.
     let foreign = spec.load_balancer_class.is_some();
     let wants_balancer =
         spec.type_.as_deref() == Some("LoadBalancer") && !foreign && metadata.deletion_timestamp.is_none();
-    if !wants_balancer && record == Record::default() && (foreign || ours.is_empty()) {
+    if !wants_balancer && record.is_empty() && (foreign || (ours.is_empty() && void_record.is_none())) {
         return None;
     }
 
@@ -36,7 +43,8 @@ pub fn balanced_service(core::Service { metadata, spec, status }: core::Service)
     if let Some(list) = annotations.get(SOURCE_RANGES).filter(|_| source_ranges.is_empty()) {
         source_ranges = list.split(',').filter(|range| !range.trim().is_empty()).map(String::from).collect();
     }
-    let entries = status.and_then(|status| status.load_balancer?.ingress).filter(|_| !foreign).unwrap_or_default();
+    let entries = status.load_balancer.and_then(|status| status.ingress).filter(|_| !foreign).unwrap_or_default();
+    let ingress = entries.into_iter().map(ingress).collect();
     let own_annotation =
         |(key, value): (String, String)| Some((key.to_lowercase().strip_prefix(ANNOTATION_PREFIX)?.into(), value));
     Some(Service {
@@ -46,13 +54,15 @@ pub fn balanced_service(core::Service { metadata, spec, status }: core::Service)
         version: metadata.resource_version?,
         created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
         wants_balancer,
+        annotation_bytes: annotations.iter().map(|(key, value)| key.len() + value.len()).sum(),
         node_selector: annotations.remove(NODE_SELECTOR),
         annotations: annotations.into_iter().filter_map(own_annotation).collect(),
         ports: spec.ports.iter().flatten().filter_map(port).collect(),
         source_ranges,
         requested_ip: spec.load_balancer_ip.filter(|ip| !ip.is_empty()),
-        marks: Marks { finalizer: !ours.is_empty(), record, ingress: entries.into_iter().map(ingress).collect() },
+        marks: Marks { finalizer: !ours.is_empty(), record, void_record, hint, ingress },
         other_finalizers,
+        other_conditions: other_conditions.iter().map(|condition| json!(condition)).collect(),
     })
 }
 
@@ -81,8 +91,13 @@ pub async fn set_marks(client: &Client, service: &Service, marks: Marks) -> Resu
         let others = service.other_finalizers.iter().map(String::as_str);
         patch["metadata"]["finalizers"] = others.chain(marks.finalizer.then_some(FINALIZER)).collect();
     }
-    if marks.record != service.marks.record {
-        patch["metadata"]["annotations"] = json!({ RECORD: marks.record.format(&service.uid) });
+    if marks.hint != service.marks.hint {
+        patch["metadata"]["annotations"] = json!({ RECORD: marks.hint.as_ref().map(StoredRecord::text) });
+    }
+    if marks.record != service.marks.record || marks.void_record != service.marks.void_record {
+        let stored = StoredRecord::new(&service.uid, marks.record.clone()).or(marks.void_record.clone());
+        let others = service.other_conditions.iter().cloned();
+        patch["status"]["conditions"] = others.chain(stored.as_ref().map(condition)).collect();
     }
     if marks.ingress != service.marks.ingress {
         patch["status"]["loadBalancer"]["ingress"] = marks.ingress.iter().map(entry).collect();
@@ -90,6 +105,16 @@ pub async fn set_marks(client: &Client, service: &Service, marks: Marks) -> Resu
     let key = Key::new(&service.namespace, &service.name);
     let version = patch_version::<core::Service>(client, &key, Some("status"), &service.version, patch).await?;
     Ok(Service { version: version.into(), marks, ..service.clone() })
+}
+
+fn condition(stored: &StoredRecord) -> Value {
+    json!({
+        "type": RECORD,
+        "status": "True",
+        "reason": "Recorded",
+        "message": stored.text(),
+        "lastTransitionTime": format!("{:.0}", Timestamp::now()),
+    })
 }
 
 fn entry(ingress: &Ingress) -> Value {

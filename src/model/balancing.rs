@@ -3,6 +3,7 @@
 mod balancer;
 mod firewall;
 mod port;
+mod record;
 mod service;
 
 pub use balancer::{Balancer, BalancerId, Details, Kind, NewBalancer, VpcLink};
@@ -11,4 +12,5 @@ pub use port::{
     Algorithm, Backend, Certificate, Check, Config, PortKey, PortSettings, PortSpec, Protocol, ProxyProtocol,
     Stickiness,
 };
-pub use service::{ANNOTATION_PREFIX, Ingress, Marks, Record, Service, ServicePort};
+pub use record::{Record, StoredRecord};
+pub use service::{ANNOTATION_PREFIX, Ingress, Marks, Service, ServicePort};

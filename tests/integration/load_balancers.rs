@@ -2,6 +2,7 @@
 
 mod commands;
 mod faults;
+mod ownership;
 mod serving;
 mod stage;
 mod takeover;

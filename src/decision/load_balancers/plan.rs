@@ -87,6 +87,12 @@ impl Plan {
 }
 
 pub fn plan(scene: &Scene<'_>) -> Plan {
+    let mut plan = plan_writes(scene);
+    super::marks::complete(scene.service, &mut plan);
+    plan
+}
+
+fn plan_writes(scene: &Scene<'_>) -> Plan {
     let (service, wish) = (scene.service, scene.wish);
     let mut plan = Plan { marks: service.marks.clone(), problems: wish.problems.clone(), ..Plan::default() };
     let record = &service.marks.record;

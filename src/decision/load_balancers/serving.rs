@@ -81,6 +81,7 @@ fn record(scene: &Scene<'_>, balancer: &Balancer, leaving: &[&Balancer]) -> Reco
         preserved: before.preserved.iter().copied().filter(|id| !held.contains(id)).collect(),
         own_firewalls,
         attached_firewalls,
+        ..Record::default()
     }
 }
 

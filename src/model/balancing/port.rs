@@ -4,15 +4,17 @@ use std::{
     collections::BTreeSet,
     fmt,
     net::{IpAddr, SocketAddr},
-    num::NonZeroU64,
+    num::{NonZeroU64, ParseIntError},
+    str::FromStr,
     sync::Arc,
 };
 
 use secrecy::SecretString;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use strum::{Display, EnumString};
 
 /// TCP and UDP can share a number, and `tcp`, `http` and `https` cannot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, DeserializeFromStr, SerializeDisplay)]
 pub struct PortKey {
     pub number: u16,
     pub udp: bool,
@@ -21,6 +23,15 @@ pub struct PortKey {
 impl fmt::Display for PortKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.number, if self.udp { "UDP" } else { "TCP" })
+    }
+}
+
+impl FromStr for PortKey {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        let (number, protocol) = text.split_once('/').unwrap_or((text, "TCP"));
+        Ok(Self { number: number.parse()?, udp: protocol == "UDP" })
     }
 }
 

@@ -1,14 +1,8 @@
 //! A Service that has or wants a NodeBalancer, trimmed to the fields that we read.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    net::IpAddr,
-};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
-use serde::{Deserialize, Serialize};
-
-use super::{BalancerId, FirewallId, PortKey};
+use super::{PortKey, Record, StoredRecord};
 
 pub const ANNOTATION_PREFIX: &str = "service.beta.kubernetes.io/linode-loadbalancer-";
 
@@ -31,6 +25,10 @@ pub struct Service {
     pub marks: Marks,
     /// A patch replaces the list, and must give these back.
     pub other_finalizers: Vec<String>,
+    /// These too.
+    pub other_conditions: Vec<serde_json::Value>,
+    /// The bytes that its annotations take, but for our hint.
+    pub annotation_bytes: usize,
 }
 
 impl fmt::Display for Service {
@@ -50,51 +48,13 @@ pub struct ServicePort {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
     pub finalizer: bool,
+    /// From the status condition, which no editor of the Service can write.
     pub record: Record,
+    /// A condition that does not count: it has another UID, or the finalizer is gone.
+    pub void_record: Option<StoredRecord>,
+    /// From the annotation. Anyone who may edit the Service can write it, so it only says where to look.
+    pub hint: Option<StoredRecord>,
     pub ingress: Vec<Ingress>,
-}
-
-/// What a Service holds in the account. This is stored data: see `docs/load-balancers.md` before changing it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Record {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub id: Option<BalancerId>,
-    /// Those that it has moved away from, until they are deleted.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub leaving: BTreeSet<BalancerId>,
-    /// Those that it has moved away from under `preserve`. One may still have its label, and must outlive it.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub preserved: BTreeSet<BalancerId>,
-    /// Made for this Service, and deleted with it.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub own_firewalls: BTreeSet<FirewallId>,
-    /// The user's, which we attached and may detach.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub attached_firewalls: BTreeSet<FirewallId>,
-}
-
-#[derive(Deserialize, Serialize)]
-struct BoundRecord {
-    uid: String,
-    #[serde(flatten)]
-    record: Record,
-}
-
-impl Record {
-    /// Empty if the text is unreadable, or was copied from a Service with another UID.
-    pub fn parse(text: &str, uid: &str) -> Self {
-        match serde_json::from_str::<BoundRecord>(text) {
-            Ok(bound) if bound.uid == uid => bound.record,
-            _ => Self::default(),
-        }
-    }
-
-    /// `None` when there is nothing to record.
-    pub fn format(&self, uid: &str) -> Option<String> {
-        let bound = BoundRecord { uid: uid.into(), record: self.clone() };
-        serde_json::to_string(&bound).ok().filter(|_| *self != Self::default())
-    }
 }
 
 /// One entry of `status.loadBalancer.ingress`.
@@ -112,28 +72,5 @@ impl fmt::Display for Ingress {
             Some(ip) => ip.fmt(f),
             None => self.hostname.as_deref().unwrap_or_default().escape_debug().fmt(f),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_stored_record_keeps_its_format_and_serves_only_its_own_service() {
-        let stored = r#"{"uid":"u1","id":2200000041,"leaving":[40],"preserved":[39],"ownFirewalls":[9],"attachedFirewalls":[7]}"#;
-        let record = Record {
-            id: Some(BalancerId(2_200_000_041)),
-            leaving: [BalancerId(40)].into(),
-            preserved: [BalancerId(39)].into(),
-            own_firewalls: [FirewallId(9)].into(),
-            attached_firewalls: [FirewallId(7)].into(),
-        };
-        assert_eq!(Record::parse(stored, "u1"), record);
-        assert_eq!(record.format("u1").as_deref(), Some(stored));
-        assert_eq!(Record::parse(stored, "u2"), Record::default());
-        assert_eq!(Record::parse("41", "u1"), Record::default());
-        assert_eq!(Record::parse(r#"{"uid":"u1","id":41,"later":true}"#, "u1").id, Some(BalancerId(41)));
-        assert_eq!(Record::default().format("u1"), None);
     }
 }
