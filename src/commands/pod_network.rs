@@ -1,6 +1,6 @@
 //! What the pod network's controllers would do, for `plan` and `explain`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use ipnet::{IpNet, Ipv4Net};
 
@@ -14,8 +14,8 @@ use crate::{
         pod_network::{Surveyor, ipv6_block},
     },
     decision::pod_network::{
-        BlockSizes, NoBlock, NoRoute, PodNetwork, Pool,
-        routes::{Demand, Route, Router},
+        BlockSizes, NoBlock, NoRoute, PodNetwork, Pool, Seniority,
+        routes::{Demand, Resident, Route, Router},
     },
     linode::Lane,
     model::{InstanceId, Interfaces, Node, Provider, node::NetworkCondition, vpc::Holder},
@@ -27,6 +27,8 @@ struct Member<'a> {
     instance: InstanceId,
     /// `None` unless the run has assessed the Node and accepts it.
     interfaces: Option<Interfaces>,
+    /// That of its instance, if the run has read it.
+    label: Option<Arc<str>>,
     is_assessed: bool,
     /// Its own, or the one that it would be given.
     pod_cidr: Option<Ipv4Net>,
@@ -58,7 +60,7 @@ impl Preview {
         if network.routes {
             let router =
                 Router { cluster: network.cluster_cidr, policy: &run.rules.policy, survey: &surveyor.survey() };
-            preview.routes = Some(route(&router, &members));
+            preview.routes = Some(route(run, &router, &members));
         }
         Ok(preview)
     }
@@ -99,7 +101,16 @@ fn member<'a>(run: &DryRun, node: &'a Node, assessment: Option<&Assessment>) -> 
         _ => accepted?.matched?.0,
     };
     let interfaces = accepted.and_then(|accepted| run.with_machine(accepted, |machine| machine.interfaces.clone()));
-    Some(Member { node, instance, interfaces, is_assessed: assessment.is_some(), pod_cidr: node.ipv4_pod_cidr() })
+    let label =
+        assessment.and_then(|assessment| run.with_machine(assessment, |machine| machine.instance.label.clone()));
+    Some(Member {
+        node,
+        instance,
+        interfaces,
+        label,
+        is_assessed: assessment.is_some(),
+        pod_cidr: node.ipv4_pod_cidr(),
+    })
 }
 
 async fn allocate(
@@ -145,12 +156,18 @@ async fn allocate(
     Ok(section)
 }
 
-fn route(router: &Router<'_>, members: &[Member<'_>]) -> Section {
+fn route(run: &DryRun, router: &Router<'_>, members: &[Member<'_>]) -> Section {
+    let mut seniority = Seniority::default();
+    for node in run.results().map(|(node, _)| node).chain(run.others()) {
+        let pod_cidr = node.ipv4_pod_cidr().filter(|cidr| router.cluster.contains(cidr));
+        seniority.set(&node.name, pod_cidr.map(|cidr| (cidr, node.created)));
+    }
     let mut demands = BTreeMap::<_, Demand>::new();
     for member in members {
         let demand = demands.entry(member.instance).or_default();
-        demand.has_node = true;
-        demand.pod_cidrs.extend(member.pod_cidr);
+        let name = member.node.name.clone();
+        demand.nodes.push(Resident { older: seniority.older_than(&name), name, pod_cidr: member.pod_cidr });
+        demand.label = demand.label.take().or(member.label.clone());
     }
     let mut section = Section::new("Routes", "Node");
     for member in members.iter().filter(|member| member.is_assessed) {
@@ -169,8 +186,8 @@ fn route_row(router: &Router<'_>, demands: &BTreeMap<InstanceId, Demand>, member
     let mut changes: Vec<_> = plan.edits.iter().map(|edit| format!("Linode {}, {edit}", member.instance)).collect();
     let mut problems = Vec::new();
     let mut action = Action::Update;
-    let is_given_up = |holder, range| demands.get(&holder).is_some_and(|other| other.rejects(range, router.cluster));
-    match demand.pod_cidrs.iter().zip(plan.routes).find(|(cidr, _)| Some(**cidr) == member.pod_cidr) {
+    let is_given_up = |holder, range| demands.get(&holder).is_some_and(|other| other.may_reject(range, router.cluster));
+    match demand.pod_cidrs().zip(plan.routes).find(|(cidr, _)| Some(*cidr) == member.pod_cidr) {
         Some((_, Route::ToAdd)) => action = Action::Create,
         Some((cidr, Route::Missing(NoRoute::InUse { network, holder: Holder::Instance(holder) })))
             if is_given_up(holder, network) =>
@@ -179,7 +196,7 @@ fn route_row(router: &Router<'_>, demands: &BTreeMap<InstanceId, Demand>, member
             changes.push(format!("Linode {}: range {cidr} on, once it is off Linode {holder}", member.instance));
         }
         Some((cidr, Route::Missing(why))) => {
-            problems.push(why.message(*cidr));
+            problems.push(why.message(cidr));
             if !why.is_outside() {
                 action = Action::Refuse;
             } else if changes.is_empty() {

@@ -137,6 +137,12 @@ impl<'a> Approver<'a> {
                 self.reconsider(&name);
             }
         }
+        // A VPC that was renamed may now be the one that --vpc-names means.
+        if matches!(news, News::NetworkNames) {
+            for key in self.cases.keys() {
+                self.queue.add(key.clone());
+            }
+        }
     }
 
     fn reconsider(&mut self, node: &str) {

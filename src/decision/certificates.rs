@@ -12,7 +12,10 @@ pub use holdings::Holdings;
 pub use objection::Objection;
 
 use self::holdings::Held;
-use super::{Candidate, Choice, LeftOut, Level, Policy, matching::resembles};
+use super::{
+    Candidate, Choice, LeftOut, Level, Policy,
+    matching::{Suspect, resembles},
+};
 use crate::model::{
     Instance, Node,
     signing_request::{Contents, SigningRequest},
@@ -64,6 +67,8 @@ pub struct Applicant<'a> {
     pub node: &'a Node,
     pub instance: &'a Instance,
     pub choice: &'a Choice,
+    /// True too when no flag names a VPC.
+    pub in_named_vpc: bool,
 }
 
 pub fn judge(
@@ -72,7 +77,7 @@ pub fn judge(
     holdings: &Holdings,
     policy: &Policy,
 ) -> Result<(), Objection> {
-    let Applicant { node, instance, choice } = applicant;
+    let Applicant { node, instance, choice, in_named_vpc } = applicant;
     if choice.refusal.is_some() {
         return Err(Objection::Refused);
     }
@@ -83,21 +88,38 @@ pub fn judge(
     if !resembles(&node.name, &instance.label) {
         return Err(Objection::Label { instance: instance.to_string() });
     }
-    if let Some(other) = holdings.other_holder(Held::Instance(instance.id), &node.name) {
+    if let Some(why) = (Suspect { instance, in_named_vpc, held_by: None }).narrowed_out(policy) {
+        return Err(Objection::OutsideCluster { instance: instance.to_string(), why });
+    }
+    // A Node that merely names this instance must not block the one whose name proves it.
+    let is_rival = |other: &Arc<str>| *other != node.name && resembles(other, &instance.label);
+    if let Some(other) = holdings.nodes_on(instance.id).into_iter().find(is_rival) {
         return Err(Objection::SharedInstance { instance: instance.to_string(), other });
     }
     for &ip in &contents.ips {
         judge_address(ip, applicant, holdings, policy)?;
     }
     let is_own = |name: &str| name.eq_ignore_ascii_case(&node.name) || name.eq_ignore_ascii_case(&instance.label);
-    match contents.dns_names.iter().find(|name| !is_own(name)) {
-        Some(name) => Err(Objection::DnsName(name.clone())),
-        None => Ok(()),
+    for name in &contents.dns_names {
+        if !is_own(name) {
+            return Err(Objection::DnsName(name.clone()));
+        }
+        if is_in_cluster_dns(name) {
+            return Err(Objection::ClusterDnsName(name.clone()));
+        }
     }
+    Ok(())
+}
+
+/// Kubelet chooses its Node's name, and `vault.vault.svc` loosely matches an instance that is labelled `vault`.
+fn is_in_cluster_dns(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    matches!(&*name, "kubernetes" | "kubernetes.default")
+        || name.split('.').skip(1).any(|part| matches!(part, "svc" | "pod"))
 }
 
 fn judge_address(ip: IpAddr, applicant: Applicant<'_>, holdings: &Holdings, policy: &Policy) -> Result<(), Objection> {
-    let Applicant { node, instance, choice } = applicant;
+    let Applicant { node, instance, choice, .. } = applicant;
     let verified = choice.candidates.iter().any(|candidate| candidate.ip() == ip && is_verified(candidate));
     let published = choice.published().any(|candidate| candidate.ip() == ip);
     // Another kubelet could block this one by copying its address into its own status.

@@ -64,7 +64,7 @@ pub struct Suspect<'a> {
 
 impl Suspect<'_> {
     /// Why a matching name does not count. The tag is a substring, as in the Go CCM's `+contains` filter.
-    fn narrowed_out(&self, policy: &Policy) -> Option<String> {
+    pub(super) fn narrowed_out(&self, policy: &Policy) -> Option<String> {
         let has_tag = |tag: &String| self.instance.tags.iter().any(|t| t.to_lowercase().contains(&tag.to_lowercase()));
         match &policy.tag {
             Some(tag) if !has_tag(tag) => Some(format!("lacks the tag {tag:?} of --linode-tag-filter")),

@@ -3,12 +3,14 @@
 pub mod ipv6;
 mod pool;
 pub mod routes;
+mod seniority;
 #[cfg(test)]
 mod tests;
 mod trouble;
 
 use ipnet::Ipv4Net;
 pub use pool::Pool;
+pub use seniority::Seniority;
 pub use trouble::{Damage, NoBlock, NoRoute};
 
 /// The operator's settings. At least one of routes and allocation is on.

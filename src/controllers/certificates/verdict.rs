@@ -50,8 +50,12 @@ pub fn of(application: &Application, arrived: Stamp, holdings: &Holdings, shared
         return Verdict::Object(Objection::NoInstance);
     }
 
-    let applicant = Applicant { node: &known.node, instance: &settled.instance, choice: &settled.choice };
-    match judge(contents, applicant, holdings, &shared.settings.rules.policy) {
+    let policy = &shared.settings.rules.policy;
+    let listed = store.last_vpcs().into_iter().flat_map(|listing| listing.vpcs_of(id));
+    let mut vpcs = settled.interfaces.subnets().map(|subnet| subnet.vpc).chain(listed);
+    let in_named_vpc = policy.vpcs.is_empty() || vpcs.any(|vpc| policy.vpc_rank(vpc, store.vpc_names()).is_some());
+    let applicant = Applicant { node: &known.node, instance: &settled.instance, choice: &settled.choice, in_named_vpc };
+    match judge(contents, applicant, holdings, policy) {
         Ok(()) => Verdict::Approve,
         Err(objection) => Verdict::Object(objection),
     }

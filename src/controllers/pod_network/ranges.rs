@@ -46,6 +46,13 @@ pub struct Outcome {
     pub writes: Writes,
 }
 
+/// What the writes to one instance have changed.
+#[derive(Default)]
+pub struct Changes {
+    pub added: Vec<Ipv4Net>,
+    pub removed: Vec<Ipv4Net>,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Writes {
     /// Nothing is left to write.
@@ -92,6 +99,7 @@ pub struct RangeWriter<'a> {
     /// Interfaces as they were before a write whose reply was lost.
     in_doubt: RefCell<BTreeMap<InstanceId, VpcInterface>>,
     damage: RefCell<Vec<Damage>>,
+    changes: RefCell<BTreeMap<InstanceId, Changes>>,
 }
 
 impl<'a> RangeWriter<'a> {
@@ -107,6 +115,7 @@ impl<'a> RangeWriter<'a> {
             trial: Mutex::new(()),
             in_doubt: RefCell::default(),
             damage: RefCell::default(),
+            changes: RefCell::default(),
         }
     }
 
@@ -115,12 +124,22 @@ impl<'a> RangeWriter<'a> {
         Router { cluster: self.cluster, policy: self.policy, survey: &self.surveyor.survey() }.plan(id, demand)
     }
 
+    pub fn needs_label(&self, id: InstanceId, demand: &Demand) -> bool {
+        Router { cluster: self.cluster, policy: self.policy, survey: &self.surveyor.survey() }.needs_label(id, demand)
+    }
+
+    /// Those since the last call.
+    pub fn take_changes(&self, id: InstanceId) -> Changes {
+        self.changes.borrow_mut().remove(&id).unwrap_or_default()
+    }
+
     pub fn damage_to(&self, id: InstanceId) -> Option<Damage> {
         self.damage.borrow().iter().find(|damage| damage.instance == id).cloned()
     }
 
     /// An error is that of a read.
     pub async fn sync(&self, id: InstanceId, demand: &Demand) -> Result<Outcome, Error> {
+        let demand = &mut demand.clone();
         let began = self.surveyor.now();
         self.surveyor.have_one(LANE).await?;
         match self.read_ahead.take(id) {
@@ -136,6 +155,10 @@ impl<'a> RangeWriter<'a> {
                 self.read(id).await?;
             }
             let read_at = Instant::now();
+            if self.needs_label(id, demand) {
+                let instance = self.client.instance(&Turn::waiting(LANE), id).await?;
+                demand.label = Some(instance.ok_or(Error::NotFound)?.label);
+            }
             let Some(edit) = self.plan(id, demand).edits.into_iter().next() else { break };
             if round == 0 {
                 trial = self.wait_for_trial(Kind::of(&edit.interface)).await;
@@ -261,6 +284,10 @@ impl<'a> RangeWriter<'a> {
             return Ok(failure);
         }
         tracing::info!("Linode {id}: {edit}");
+        let mut changes = self.changes.borrow_mut();
+        let changes = changes.entry(id).or_default();
+        changes.added.extend(edit.added());
+        changes.removed.extend(edit.removed());
         Ok(Writes::Finished)
     }
 

@@ -23,7 +23,10 @@ use super::{
 };
 use crate::{
     controllers::{KnownNode, Queue, Shared, Standing},
-    decision::pod_network::routes::{Demand, Route},
+    decision::pod_network::{
+        Seniority,
+        routes::{Demand, Departed, Resident, Route},
+    },
     inventory::News,
     kubernetes::Problems,
     linode::{Error, Lane},
@@ -49,7 +52,7 @@ enum Look {
 #[derive(Default)]
 struct Machine {
     nodes: Vec<Arc<str>>,
-    departed: Vec<Ipv4Net>,
+    departed: Vec<Departed>,
     due: Option<Look>,
 }
 
@@ -60,6 +63,7 @@ struct Controller<'a> {
     cluster: Ipv4Net,
     writer: &'a RangeWriter<'a>,
     members: BTreeMap<Arc<str>, Member>,
+    seniority: Seniority,
     machines: BTreeMap<InstanceId, Machine>,
     /// Those whose last look left something undone, with the tries so far.
     troubled: BTreeMap<InstanceId, u32>,
@@ -108,6 +112,7 @@ impl<'a> Controller<'a> {
             cluster,
             writer,
             members: BTreeMap::new(),
+            seniority: Seniority::default(),
             machines: BTreeMap::new(),
             troubled: BTreeMap::new(),
             queue: Queue::new(FIRST_REST, LONGEST_REST),
@@ -131,6 +136,12 @@ impl<'a> Controller<'a> {
 
     fn observe(&mut self, name: &Arc<str>, look: Look) {
         let node = self.shared.nodes.all().get(name).map(|known| known.node.clone());
+        let pod_cidr = node.as_ref().and_then(|node| Some((node.ipv4_pod_cidr()?, node.created)));
+        for other in self.seniority.set(name, pod_cidr.filter(|(cidr, _)| self.cluster.contains(cidr))) {
+            if let Some(member) = self.members.get(&other) {
+                self.look_at(member.instance, look);
+            }
+        }
         let mut was_member = false;
         if let Some(member) = self.members.get_mut(name) {
             let same = node.as_ref().filter(|node| node.uid == member.node.uid);
@@ -171,7 +182,9 @@ impl<'a> Controller<'a> {
         self.problems.clear(name);
         let machine = self.machines.entry(member.instance).or_default();
         machine.nodes.retain(|other| other != name);
-        machine.departed.extend(member.node.ipv4_pod_cidr().filter(|cidr| self.cluster.contains(cidr)));
+        if let Some(pod_cidr) = member.node.ipv4_pod_cidr().filter(|cidr| self.cluster.contains(cidr)) {
+            machine.departed.push(Departed { name: name.clone(), pod_cidr, was_added_by_us: member.was_added_by_us });
+        }
         self.look_at(member.instance, Look::Read);
     }
 
@@ -273,9 +286,14 @@ impl<'a> Controller<'a> {
     }
 
     fn demand(&self, id: InstanceId) -> Demand {
+        let resident = |Member { node, .. }: &Member| Resident {
+            name: node.name.clone(),
+            pod_cidr: node.ipv4_pod_cidr(),
+            older: self.seniority.older_than(&node.name),
+        };
         Demand {
-            has_node: self.members_of(id).next().is_some(),
-            pod_cidrs: self.members_of(id).filter_map(|member| member.node.ipv4_pod_cidr()).collect(),
+            nodes: self.members_of(id).map(resident).collect(),
+            label: None,
             departed: self.machines.get(&id).map(|machine| machine.departed.clone()).unwrap_or_default(),
         }
     }
@@ -293,14 +311,14 @@ impl<'a> Controller<'a> {
         };
         let due = self.machines.get_mut(&id).and_then(|machine| machine.due.take_if(is_served));
         let Some(look) = due else { return self.queue.done(id) };
-        if !demand.has_node && demand.departed.is_empty() {
+        if demand.nodes.is_empty() && demand.departed.is_empty() {
             return self.finish(id, &demand, Ok(Outcome { routes: Vec::new(), writes: Writes::Finished }));
         }
         if look != Look::Read {
             let plan = self.writer.plan(id, &demand);
             let is_known =
                 |route: &Route| *route == Route::Present || self.members_of(id).any(|it| it.route() == Some(route));
-            if plan.edits.is_empty() && plan.routes.iter().all(is_known) {
+            if plan.edits.is_empty() && plan.routes.iter().all(is_known) && !self.writer.needs_label(id, &demand) {
                 return self.finish(id, &demand, Ok(Outcome { routes: plan.routes, writes: Writes::Finished }));
             }
         }

@@ -30,6 +30,8 @@ pub enum Objection {
     NoInstance,
     #[error("the Node's name does not match the label of {instance}. Give the Linode the Node's name as its label")]
     Label { instance: String },
+    #[error("{instance} {why}, so it may not be a machine of this cluster. Correct the Linode or that flag")]
+    OutsideCluster { instance: String, why: String },
     #[error("Node {other} has {instance} too. Delete the Node that is left over")]
     SharedInstance { instance: String, other: Arc<str> },
     #[error("it names {ip}, which Node {other} has")]
@@ -43,6 +45,8 @@ pub enum Objection {
     Unverified { ip: IpAddr, instance: String },
     #[error("it names {}, which is neither the Node's name nor its Linode's label", quote(.0))]
     DnsName(String),
+    #[error("it names {}, which the cluster's DNS could give to a Service or a pod. Rename the Node", quote(.0))]
+    ClusterDnsName(String),
 }
 
 impl Objection {

@@ -1,12 +1,12 @@
 //! The ranges that one instance's VPC interfaces should have.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use ipnet::Ipv4Net;
 
 use super::NoRoute;
 use crate::{
-    decision::Policy,
+    decision::{Policy, matching::resembles},
     model::{
         InstanceId,
         networks::overlap,
@@ -17,20 +17,51 @@ use crate::{
 /// What the cluster asks of one instance.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
-    /// Whether it is the instance of an initialized Node. Then all its ranges inside the cluster CIDR are ours.
-    pub has_node: bool,
-    /// The IPv4 pod CIDRs of its Nodes. There are two while a machine is registered under two names.
-    pub pod_cidrs: Vec<Ipv4Net>,
-    /// Those of its deleted Nodes.
-    pub departed: Vec<Ipv4Net>,
+    /// Its initialized Nodes. There are two while a machine is registered under two names.
+    pub nodes: Vec<Resident>,
+    pub departed: Vec<Departed>,
+    /// The instance's label, if it has been read. Kubelet can name any instance, but cannot relabel one, so only a Node
+    /// whose name matches may have ranges removed.
+    pub label: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resident {
+    pub name: Arc<str>,
+    pub pod_cidr: Option<Ipv4Net>,
+    /// An older Node whose pod CIDR overlaps this one's.
+    pub older: Option<Arc<str>>,
+}
+
+/// The pod CIDR of a deleted Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Departed {
+    pub name: Arc<str>,
+    pub pod_cidr: Ipv4Net,
+    /// We put the range there, so it is ours whatever the label.
+    pub was_added_by_us: bool,
 }
 
 impl Demand {
+    pub fn pod_cidrs(&self) -> impl Iterator<Item = Ipv4Net> {
+        self.nodes.iter().filter_map(|node| node.pod_cidr)
+    }
+
     /// Whether `range` is ours to remove from this instance.
     pub fn rejects(&self, range: Ipv4Net, cluster: Ipv4Net) -> bool {
+        self.is_stale(range, cluster, |name| self.label.as_ref().is_some_and(|label| resembles(name, label)))
+    }
+
+    /// Whether it is, or could turn out to be once the label is read.
+    pub fn may_reject(&self, range: Ipv4Net, cluster: Ipv4Net) -> bool {
+        self.is_stale(range, cluster, |name| self.label.as_ref().is_none_or(|label| resembles(name, label)))
+    }
+
+    fn is_stale(&self, range: Ipv4Net, cluster: Ipv4Net, owns_instance: impl Fn(&str) -> bool) -> bool {
         let range = range.trunc();
-        let is_ours = cluster.contains(&range) && (self.has_node || self.departed.contains(&range));
-        is_ours && !self.pod_cidrs.contains(&range)
+        let left_it = |node: &Departed| node.pod_cidr == range && (node.was_added_by_us || owns_instance(&node.name));
+        let is_ours = self.nodes.iter().any(|node| owns_instance(&node.name)) || self.departed.iter().any(left_it);
+        is_ours && cluster.contains(&range) && self.pod_cidrs().all(|cidr| cidr != range)
     }
 }
 
@@ -99,17 +130,25 @@ impl Router<'_> {
             let kept = interface.ranges.iter().copied().filter(|range| !demand.rejects(*range, self.cluster));
             edits.push(Edit { interface: interface.clone(), ranges: kept.collect() });
         }
-        let routes = demand.pod_cidrs.iter().map(|cidr| self.place(instance, *cidr, &mut edits)).collect();
+        let place = |node: &Resident| Some(self.place(instance, node.pod_cidr?, node.older.as_ref(), &mut edits));
+        let routes = demand.nodes.iter().filter_map(place).collect();
         edits.retain(|edit| edit.ranges != edit.interface.ranges);
         edits.sort_by_key(|edit| edit.added().next().is_some());
         Plan { edits, routes }
+    }
+
+    /// Whether the plan depends on a label that has not been read.
+    pub fn needs_label(&self, instance: InstanceId, demand: &Demand) -> bool {
+        let interfaces = self.survey.interfaces(instance).iter().filter(|interface| self.rank(interface).is_some());
+        let mut ranges = interfaces.flat_map(|interface| &interface.ranges);
+        ranges.any(|range| demand.may_reject(*range, self.cluster) && !demand.rejects(*range, self.cluster))
     }
 
     fn rank(&self, interface: &VpcInterface) -> Option<usize> {
         self.policy.subnet_rank(interface.subnet, &self.survey.vpcs)
     }
 
-    fn place(&self, instance: InstanceId, cidr: Ipv4Net, edits: &mut [Edit]) -> Route {
+    fn place(&self, instance: InstanceId, cidr: Ipv4Net, older: Option<&Arc<str>>, edits: &mut [Edit]) -> Route {
         if !self.cluster.contains(&cidr) {
             return Route::Missing(NoRoute::OutsideClusterCidr(self.cluster));
         }
@@ -127,6 +166,9 @@ impl Router<'_> {
                 _ => Route::Missing(NoRoute::InterfaceNotActive(instance)),
             };
         };
+        if let Some(older) = older {
+            return Route::Missing(NoRoute::Overlaps(older.clone()));
+        }
         if let Some(subnet) = too_narrow(&target) {
             return Route::Missing(NoRoute::OutsideSubnet(subnet));
         }

@@ -1,6 +1,6 @@
 //! Why a Node has no route or no pod CIDR, in the words of its Event. The reasons are public interface.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use ipnet::Ipv4Net;
 
@@ -15,6 +15,8 @@ pub enum NoRoute {
     OutsideVpc(InstanceId),
     InterfaceNotActive(InstanceId),
     OutsideSubnet(Ipv4Net),
+    /// With the pod CIDR of this older Node.
+    Overlaps(Arc<str>),
     InUse {
         network: Ipv4Net,
         holder: Holder,
@@ -31,7 +33,7 @@ impl NoRoute {
             Self::OutsideClusterCidr(_) => "PodCIDROutsideCluster",
             Self::OutsideVpc(_) | Self::InterfaceNotActive(_) => "NodeOutsideVPC",
             Self::WritesStopped(_) => Damage::REASON,
-            Self::OutsideSubnet(_) | Self::InUse { .. } | Self::WriteFailed(_) => "NoRouteCreated",
+            Self::OutsideSubnet(_) | Self::Overlaps(_) | Self::InUse { .. } | Self::WriteFailed(_) => "NoRouteCreated",
         }
     }
 
@@ -70,6 +72,10 @@ impl NoRoute {
             Self::OutsideSubnet(subnet) => format!(
                 "Linode routes only ranges inside the interface's subnet, {subnet}. Use a subnet that contains \
                  --cluster-cidr"
+            ),
+            Self::Overlaps(older) => format!(
+                "it overlaps the pod CIDR of Node {older}, which is older. Delete the Node that is left over, or give this \
+                 one another pod CIDR by deleting it and restarting kubelet"
             ),
             Self::InUse { holder: Holder::SubnetEdge(subnet), .. } => format!(
                 "it includes the first or last two addresses of subnet {subnet}, which Linode reserves. Give the Node \

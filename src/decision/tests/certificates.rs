@@ -1,6 +1,9 @@
 use super::scene::{ID, Scene, ip, plain};
 use crate::{
-    decision::certificates::{Applicant, Application, Holdings, judge},
+    decision::{
+        certificates::{Applicant, Application, Holdings, judge},
+        policy::Selector,
+    },
     model::{
         InstanceId, Link, Provider,
         signing_request::{Contents, Flaw, SigningRequest},
@@ -90,7 +93,8 @@ impl Filed {
             holdings.record(&scene.node, Some(scene.instance.id), Some(&scene.choose().unwrap()));
         }
         let (scene, choice) = (&self.scene, self.scene.choose().unwrap());
-        let applicant = Applicant { node: &scene.node, instance: &scene.instance, choice: &choice };
+        let in_named_vpc = scene.policy.vpcs.is_empty();
+        let applicant = Applicant { node: &scene.node, instance: &scene.instance, choice: &choice, in_named_vpc };
         let contents = Application::of(self.request.clone()).contents;
         match contents.and_then(|contents| judge(&contents, applicant, &holdings, &scene.policy)) {
             Ok(()) => "approved".into(),
@@ -142,7 +146,18 @@ table! {
     kubelets_hostname_is_its_own_word:
         joined().with(|scene| scene.node.hostname = Some("bank".into())).asks("bank") => "DnsName";
     another_node_on_the_instance: honest().beside(joined().called("node-a.old", "node-a")) => "SharedInstance";
-    a_new_node_matched_with_the_instance: honest().beside(plain().called("twin", "node-a")) => "SharedInstance";
+    a_new_node_matched_with_the_instance: honest().beside(plain().called("node-a.new", "node-a")) => "SharedInstance";
+    a_node_that_only_names_the_instance: honest().beside(joined().called("intruder", "node-a")) => "approved";
+    an_instance_without_the_tag: joined().with(|scene| scene.policy.tag = Some("prod".into())).asks("node-a") => "OutsideCluster";
+    an_instance_outside_the_vpc:
+        joined().with(|scene| scene.policy.vpcs = vec![Selector::Id(7)]).asks("node-a") => "OutsideCluster";
+    a_services_name: joined().called("vault.vault.svc", "vault").asks("vault.vault.SVC") => "ClusterDnsName";
+    a_services_full_name:
+        joined().called("db.prod.svc.cluster.local", "db").asks("db.prod.svc.cluster.local") => "ClusterDnsName";
+    a_pods_name: joined().called("10-0-0-1.prod.pod", "10-0-0-1").asks("10-0-0-1.prod.pod") => "ClusterDnsName";
+    the_api_server: joined().called("kubernetes.default", "kubernetes").asks("kubernetes.default") => "ClusterDnsName";
+    the_api_server_as_a_label: joined().called("kubernetes.lan", "Kubernetes").asks("Kubernetes") => "ClusterDnsName";
+    a_host_called_svc: joined().called("svc.pods.example.com", "svc").asks("svc.pods.example.com svc") => "approved";
 }
 
 // The addresses.
@@ -185,14 +200,14 @@ table! {
 
 #[test]
 fn a_node_that_changes_or_leaves_holds_nothing_old() {
-    let (scene, twin) = (joined(), joined().called("twin", "node-a"));
+    let (scene, twin) = (joined(), joined().called("node-a.twin", "node-a"));
     let choice = scene.choose().unwrap();
-    let applicant = Applicant { node: &scene.node, instance: &scene.instance, choice: &choice };
+    let applicant = Applicant { node: &scene.node, instance: &scene.instance, choice: &choice, in_named_vpc: true };
     let approves = |holdings: &Holdings| judge(&Contents::default(), applicant, holdings, &scene.policy).is_ok();
     let mut holdings = Holdings::default();
     holdings.record(&twin.node, Some(ID), None);
     assert!(!approves(&holdings));
-    holdings.record(&neighbour("").called("twin", "node-b").node, None, None);
+    holdings.record(&neighbour("").called("node-a.twin", "node-b").node, None, None);
     assert!(approves(&holdings));
     holdings.record(&twin.node, None, None);
     assert!(!approves(&holdings));

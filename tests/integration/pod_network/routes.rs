@@ -148,3 +148,33 @@ async fn a_failed_read_leaves_the_condition_and_holds_up_no_other_node() -> Resu
     is_routed(&world, "node-2").await?;
     world.stays_untouched(&routed, seconds(1)).await
 }
+
+#[tokio::test]
+async fn a_node_that_names_a_strangers_instance_removes_none_of_its_ranges() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(in_vpc(9, &[POD_2, "10.7.200.0/24"]).label("database"));
+    world.register(NodeFixture::initialized("intruder", 9).ready("True").pod_cidr(POD_2)).await?;
+    join(&world, in_vpc(1, &["10.7.201.0/24"]), POD_1).await?;
+    let _controller = world.start(ROUTING)?;
+    is_routed(&world, "intruder").await?;
+    world.warned("node-1", "RangeRemoved", &["10.7.201.0/24"]).await?;
+
+    world.delete("intruder").await?;
+    more_requests(&world, 1, Request::is_event_poll).await?;
+    assert_eq!(first_nic(&world, 9).ranges, [POD_2, "10.7.200.0/24"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_younger_node_with_an_overlapping_pod_cidr_waits_until_the_older_is_gone() -> Result<()> {
+    let world = World::new().await?;
+    // The older one has no instance, so nothing but its age keeps the range free.
+    world.register(joining(1).pod_cidr(POD_1)).await?;
+    join(&world, in_vpc(2, &[]), "10.7.128.0/22").await?;
+    let _controller = world.start(ROUTING)?;
+    is_unrouted(&world, "node-2", "Node node-1").await?;
+    assert!(world.linode.writes().is_empty());
+
+    world.delete("node-1").await?;
+    gets_ranges(&world, 2, &["10.7.128.0/22"]).await
+}

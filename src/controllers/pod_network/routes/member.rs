@@ -1,9 +1,9 @@
 //! An initialized Node, and what is said about its route.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use crate::{
-    decision::pod_network::routes::Route,
+    decision::pod_network::{NoRoute, routes::Route},
     kubernetes::Notice,
     model::{InstanceId, Node, node::NetworkCondition},
     telemetry::{Counted, PodNetworkMetrics, RouteState},
@@ -12,6 +12,8 @@ use crate::{
 pub struct Member {
     pub node: Rc<Node>,
     pub instance: InstanceId,
+    /// Whether we wrote its range in this term.
+    pub was_added_by_us: bool,
     /// `None` until a read has told.
     route: Option<Route>,
     counted: Option<Counted>,
@@ -20,7 +22,7 @@ pub struct Member {
 impl Member {
     pub fn new(node: Rc<Node>, instance: InstanceId, metrics: &PodNetworkMetrics) -> Self {
         let counted = node.ipv4_pod_cidr().map(|_| metrics.count_route(RouteState::Pending));
-        Self { node, instance, route: None, counted }
+        Self { node, instance, was_added_by_us: false, route: None, counted }
     }
 
     pub fn route(&self) -> Option<&Route> {
@@ -57,8 +59,13 @@ impl Member {
         }
     }
 
-    pub fn notice(&self) -> Option<Notice> {
-        let Route::Missing(why) = self.route.as_ref()? else { return None };
-        Some(Notice::warning(&*self.node, why.reason(), &why.message(self.node.ipv4_pod_cidr()?)))
+    /// `older` is a Node that came first with an overlapping pod CIDR.
+    pub fn notice(&self, older: Option<Arc<str>>) -> Option<Notice> {
+        let cidr = self.node.ipv4_pod_cidr()?;
+        if let Route::Missing(why) = self.route.as_ref()? {
+            return Some(Notice::warning(&*self.node, why.reason(), &why.message(cidr)));
+        }
+        let note = format!("Pod CIDR {cidr} keeps the route that it has, but {}.", NoRoute::Overlaps(older?).cause());
+        Some(Notice::warning(&*self.node, "PodCIDROverlap", &note))
     }
 }

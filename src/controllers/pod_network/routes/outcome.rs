@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use super::{Controller, Look};
 use crate::{
     controllers::pod_network::{
-        ranges::{Outcome, Writes},
+        ranges::{Changes, Outcome, Writes},
         rest,
     },
     decision::pod_network::{
@@ -25,10 +25,11 @@ const HAND_OVER_TRIES: u32 = 3;
 impl Controller<'_> {
     pub(super) fn finish(&mut self, id: InstanceId, demand: &Demand, result: Result<Outcome, Error>) {
         self.queue.done(id);
+        self.announce_changes(id);
         let tries = self.troubled.remove(&id).unwrap_or_default();
         let retry = match result {
             // Nothing can be removed from it. The next survey confirms that it is gone.
-            Err(Error::NotFound) if !demand.has_node => None,
+            Err(Error::NotFound) if demand.nodes.is_empty() => None,
             Err(error) => Some(self.read_failed(id, &error, tries)),
             Ok(outcome) => self.report(id, demand, &outcome, tries),
         };
@@ -40,6 +41,22 @@ impl Controller<'_> {
             self.queue.add_after(id, rest(tries, stuck));
         } else if machine.nodes.is_empty() && machine.departed.is_empty() {
             self.machines.remove(&id);
+        }
+    }
+
+    fn announce_changes(&mut self, id: InstanceId) {
+        let Changes { added, mut removed } = self.writer.take_changes(id);
+        // It has only moved to another interface.
+        removed.retain(|range| !added.contains(range));
+        for name in self.machines.get(&id).into_iter().flat_map(|machine| &machine.nodes) {
+            let Some(member) = self.members.get_mut(name) else { continue };
+            member.was_added_by_us |= member.node.ipv4_pod_cidr().is_some_and(|cidr| added.contains(&cidr));
+            for range in &removed {
+                let note = format!(
+                    "Removed range {range} from Linode {id}: it lies in --cluster-cidr, and is not the Node's pod CIDR."
+                );
+                self.shared.recorder.record(Notice::warning(&*member.node, "RangeRemoved", &note));
+            }
         }
     }
 
@@ -66,9 +83,9 @@ impl Controller<'_> {
             Writes::Failed { .. } => Some(Retry::NeedsSomeone),
         };
         let mut routes = BTreeMap::new();
-        for (cidr, route) in demand.pod_cidrs.iter().zip(&outcome.routes) {
+        for (cidr, route) in demand.pod_cidrs().zip(&outcome.routes) {
             let leaving =
-                held_elsewhere(route).filter(|(holder, range)| self.demand(*holder).rejects(*range, self.cluster));
+                held_elsewhere(route).filter(|(holder, range)| self.demand(*holder).may_reject(*range, self.cluster));
             match (leaving, route) {
                 (Some((holder, _)), _) if tries < HAND_OVER_TRIES => {
                     if tries == 0 && !self.troubled.contains_key(&holder) {
@@ -80,13 +97,13 @@ impl Controller<'_> {
                 (_, Route::Missing(why)) if why.may_end_unannounced() => retry = retry.or(Some(Retry::NeedsSomeone)),
                 _ => {}
             }
-            routes.insert(*cidr, route);
+            routes.insert(cidr, route);
         }
 
         let machine = self.machines.get_mut(&id)?;
         let mut about_instance = Vec::from_iter(self.writer.damage_to(id).map(|it| (Damage::REASON, it.to_string())));
         match &outcome.writes {
-            Writes::Finished => machine.departed.retain(|range| !demand.departed.contains(range)),
+            Writes::Finished => machine.departed.retain(|node| !demand.departed.contains(node)),
             Writes::Failed { why, .. } if !outcome.routes.contains(&Route::Missing(why.clone())) => {
                 let note = format!("A stale range could not be removed from Linode {id}: {}.", why.cause());
                 if machine.nodes.is_empty() && (tries + 1).is_power_of_two() {
@@ -103,7 +120,8 @@ impl Controller<'_> {
                 self.conditions.want(name, member.condition());
             }
             let others = about_instance.iter().map(|(reason, note)| Notice::warning(&*member.node, reason, note));
-            self.problems.set(name.clone(), others.chain(member.notice()));
+            let own = member.notice(self.seniority.older_than(name));
+            self.problems.set(name.clone(), others.chain(own));
         }
         retry
     }

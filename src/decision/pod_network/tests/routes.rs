@@ -5,8 +5,8 @@ use proptest::{prelude::*, sample::subsequence, test_runner::RngSeed};
 use super::*;
 use crate::{
     decision::pod_network::{
-        NoRoute,
-        routes::{Demand, Plan, Route, Router},
+        NoRoute, Seniority,
+        routes::{Demand, Departed, Plan, Resident, Route, Router},
     },
     model::{
         InstanceId,
@@ -48,7 +48,12 @@ fn survey(interfaces: Vec<VpcInterface>) -> Survey {
 }
 
 fn node(pod_cidrs: &str) -> Demand {
-    Demand { has_node: true, pod_cidrs: nets(pod_cidrs), departed: vec![] }
+    nodes_with(nets(pod_cidrs))
+}
+
+fn nodes_with(pod_cidrs: Vec<Ipv4Net>) -> Demand {
+    let nodes = pod_cidrs.into_iter().map(|cidr| Resident { name: "w1.lan".into(), pod_cidr: Some(cidr), older: None });
+    Demand { nodes: nodes.collect(), departed: vec![], label: Some("W1".into()) }
 }
 
 fn plan(survey: &Survey, demand: &Demand) -> Plan {
@@ -108,8 +113,43 @@ fn what_linode_would_refuse_is_not_planned_but_stale_ranges_still_go() {
 #[test]
 fn an_instance_without_a_node_loses_only_its_deleted_nodes_range() {
     let survey = survey(vec![unbooted(1, "10.192.1.0/24 10.192.2.0/24 10.50.0.0/28")]);
-    let demand = Demand { departed: nets("10.192.1.0/24 10.50.0.0/28"), ..Demand::default() };
-    assert_eq!(edits(&plan(&survey, &demand)), [(1, nets("10.192.2.0/24 10.50.0.0/28"))]);
+    for (label, was_added_by_us, is_removed) in [("w1", false, true), ("db", true, true), ("db", false, false)] {
+        let departed = |pod_cidr| Departed { name: "w1".into(), pod_cidr, was_added_by_us };
+        let departed = nets("10.192.1.0/24 10.50.0.0/28").into_iter().map(departed).collect();
+        let demand = Demand { nodes: vec![], departed, label: Some(label.into()) };
+        let wanted = Vec::from_iter(is_removed.then(|| (1, nets("10.192.2.0/24 10.50.0.0/28"))));
+        assert_eq!(edits(&plan(&survey, &demand)), wanted, "{label} {was_added_by_us}");
+    }
+}
+
+#[test]
+fn a_node_whose_name_is_not_the_label_gets_its_route_and_removes_nothing() {
+    let survey = survey(vec![booted(1, "10.192.7.0/24")]);
+    for label in [None, Some("database".into())] {
+        let demand = Demand { label, ..node(POD) };
+        assert_eq!(edits(&plan(&survey, &demand)), [(1, nets("10.192.7.0/24 10.192.1.0/24"))]);
+        let router = Router { cluster: net(CLUSTER), policy: &policy(), survey: &survey };
+        assert_eq!(router.needs_label(OURS, &demand), demand.label.is_none());
+    }
+}
+
+#[test]
+fn the_younger_of_two_overlapping_nodes_gets_no_new_route() {
+    let mut seniority = Seniority::default();
+    let mut set = |name: &str, now: Option<(&str, i64)>| {
+        let concerned = seniority.set(&name.into(), now.map(|(cidr, created)| (net(cidr), created)));
+        format!("{concerned:?} {:?}", ["wide", "old", "tied"].map(|name| seniority.older_than(name)))
+    };
+    assert_eq!(set("wide", Some(("10.192.0.0/16", 9))), "[] [None, None, None]");
+    assert_eq!(set("old", Some((POD, 5))), r#"["wide"] [Some("old"), None, None]"#);
+    assert_eq!(set("tied", Some((POD, 5))), r#"["wide"] [Some("old"), None, Some("old")]"#);
+    assert_eq!(set("old", None), r#"["wide", "tied"] [Some("tied"), None, None]"#);
+
+    let mut demand = node(POD);
+    demand.nodes[0].older = Some("old".into());
+    for (ranges, route) in [("", Route::Missing(NoRoute::Overlaps("old".into()))), (POD, Route::Present)] {
+        assert_eq!(plan(&survey(vec![booted(1, ranges)]), &demand), Plan { edits: vec![], routes: vec![route] });
+    }
 }
 
 #[test]
@@ -140,7 +180,7 @@ proptest! {
         }
         let mut survey = survey(all[..3].to_vec());
         survey.record(STRANGER, all[3..].to_vec());
-        let demand = Demand { has_node: true, pod_cidrs, departed: vec![] };
+        let demand = nodes_with(pod_cidrs);
 
         for edit in plan(&survey, &demand).edits {
             prop_assert!(edit.removed().all(|range| net(CLUSTER).contains(&range)));
