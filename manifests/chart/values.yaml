@@ -68,7 +68,9 @@ nodeBalancerBackendIPv4Subnet: ""
 nodeBalancerBackendIPv4SubnetID: 0
 nodeBalancerBackendIPv4SubnetName: ""
 
-# The namespaces whose Secrets controllers.loadBalancers may read, for HTTPS ports. Empty means all.
+# Whether controllers.loadBalancers may read Secrets, which only https ports need. With false, the role covers none.
+readTLSSecrets: true
+# The namespaces in which it may. Empty means all.
 tlsSecretNamespaces: []
 
 # /healthz, /readyz and /metrics. InternalIP means 127.0.0.1, and /metrics on the Node's first InternalIP as well.

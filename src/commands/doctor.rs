@@ -69,11 +69,12 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
     // The account can be checked before there is a cluster.
     let cluster = Cluster::read(&args.target.begin()?).await;
     let kube = cluster.as_ref().ok().map(|cluster| &cluster.kube);
-    let Target { settings, connection, origin } = args.target.resolve(kube).await?;
+    let Target { settings, connection, token_owner, origin } = args.target.resolve(kube).await?;
     let controllers = settings.rules.controllers;
 
     let mut account = Account::new(Inspector::new(connection)?);
-    let mut checks = token::check(&mut account, controllers).await;
+    let mut checks = vec![token::whose(token_owner)];
+    checks.extend(token::check(&mut account, controllers).await);
     if account.answers() {
         let of_nodes = cluster.as_ref().map_or(&[][..], |cluster| &cluster.instances);
         let survey = instances::Survey::read(&mut account, of_nodes).await;

@@ -67,7 +67,7 @@ impl DryRun {
     /// Assesses the Node called `only`, or else all.
     pub async fn of(target: &target::Args, only: Option<&str>) -> Result<Self, Error> {
         let kube = target.begin()?.client().await?;
-        let Target { settings, connection, origin } = target.resolve(Some(&kube)).await?;
+        let Target { settings, connection, origin, .. } = target.resolve(Some(&kube)).await?;
         // The controller would go on to wait out the grace; that does not change the outcome.
         let rules = Rules { deletion_grace: Duration::ZERO, ..settings.rules.clone() };
         let linode = Rc::new(linode::Client::new(connection)?);

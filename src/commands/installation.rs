@@ -132,7 +132,8 @@ pub async fn find(kube: &Client, wanted: Option<&Name>) -> Result<Option<Install
     Ok(Some(installation))
 }
 
-/// `kube-system` comes first: whoever may write to some other namespace must not be able to hide the real one.
+/// Takes one only from `kube-system`. Whoever may write to another namespace could otherwise choose the flags and the
+/// API that an administrator's command runs with.
 async fn search(kube: &Client) -> Result<Option<Installation>, Error> {
     let Some(mut found) = list(Api::namespaced(kube.clone(), "kube-system")).await? else {
         note("you may not list DaemonSets, so no flags or token are taken from the running controller");
@@ -140,9 +141,6 @@ async fn search(kube: &Client) -> Result<Option<Installation>, Error> {
     };
     let elsewhere = list(Api::all(kube.clone())).await?.unwrap_or_default();
     let mut others: Vec<_> = elsewhere.into_iter().filter(|other| other.name.namespace != "kube-system").collect();
-    if found.is_empty() {
-        found.append(&mut others);
-    }
     // Beside the Go CCM, it is this program that keeps the Nodes.
     if found.iter().any(|installation| installation.program == Program::Ours) {
         others.extend(found.extract_if(.., |installation| installation.program == Program::Go));
@@ -151,8 +149,11 @@ async fn search(kube: &Client) -> Result<Option<Installation>, Error> {
         let names: Vec<_> = found.iter().map(|installation| installation.name.to_string()).collect();
         return Err(Error::Several(names.join(", ")));
     }
-    for other in &others {
-        note(format_args!("{} runs here too; to look at it, pass --daemonset={}", other.program, other.name));
+    if found.is_empty() && !others.is_empty() {
+        note("no flags or token are taken from a DaemonSet outside kube-system unless you name it");
+    }
+    for Installation { name, program, .. } in &others {
+        note(format_args!("DaemonSet {name} looks like {program}; if it is yours, --daemonset={name} uses it"));
     }
     let ours = others.into_iter().find(|other| other.program == Program::Ours);
     Ok(found.pop().map(|installation| Installation { beside: ours.map(|other| other.name), ..installation }))

@@ -125,10 +125,18 @@ impl Switch {
     }
 }
 
-/// What would keep the new pod from running.
+/// What would keep the new pod from running, or from doing the old one's work.
 fn obstacles(origin: &Origin, settings: &Settings) -> Vec<String> {
     let Installation { container, beside, .. } = &*origin.installation;
     let mut obstacles = Vec::new();
+    if let Some(kind) = other_load_balancer_type(&origin.arguments) {
+        obstacles.push(format!(
+            "It runs with --load-balancer-type={}. This program makes only NodeBalancers, so nothing would keep up \
+             the shared IPs of that mode. Move those Services to NodeBalancers and remove the flag, or leave them \
+             with the Go CCM and run this program beside it.",
+            kind.escape_debug()
+        ));
+    }
     let probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
     if probes.into_iter().flatten().any(|probe| probe.tcp_socket.is_none() || settings.probe_address.is_none()) {
         obstacles.push(
@@ -149,6 +157,20 @@ fn obstacles(origin: &Origin, settings: &Settings) -> Vec<String> {
         ));
     }
     obstacles
+}
+
+/// The Go CCM up to v0.9.7 also had the type `cilium-bgp`. As in Go, the last value counts.
+fn other_load_balancer_type(arguments: &[String]) -> Option<&str> {
+    let mut kind = "";
+    let mut arguments = arguments.iter();
+    while let Some(argument) = arguments.next() {
+        if argument == "--load-balancer-type" {
+            kind = arguments.next()?.trim();
+        } else if let Some(value) = argument.strip_prefix("--load-balancer-type=") {
+            kind = value.trim();
+        }
+    }
+    if kind.is_empty() || kind.eq_ignore_ascii_case("nodebalancer") { None } else { Some(kind) }
 }
 
 fn cautions(installation: &Installation) -> Vec<String> {

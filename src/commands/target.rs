@@ -1,6 +1,9 @@
 //! What `plan`, `explain` and `doctor` run with: the flags and token that they are given, or else the DaemonSet's.
 
+mod token;
+
 use clap::{ArgMatches, parser::ValueSource};
+pub use token::TokenOwner;
 
 use super::{
     installation::{self, Installation, Program, Variables},
@@ -8,19 +11,17 @@ use super::{
 };
 use crate::{
     kubernetes::Access,
-    linode::{Connection, Token, TokenError},
+    linode::{Connection, TokenError},
     settings::{Environment, Flags, Mistakes, Settings},
 };
 
 /// Flags that say how this command runs, not what the controller does.
 const OWN_FLAGS: [&str; 5] = ["kubeconfig", "context", "master", "v", "logging-format"];
-/// Variables of the pod that go with its token. Those that name files do not: the files are not on this machine.
-const CONNECTION_VARIABLES: [&str; 3] = ["LINODE_URL", "LINODE_API_VERSION", "LINODE_REQUEST_TIMEOUT_SECONDS"];
 
 #[derive(Debug, clap::Args)]
 #[group(id = "target")]
 pub struct Args {
-    /// Take flags from this DaemonSet, and add those given here [default: with no flags, the one that is found]
+    /// Take flags from this DaemonSet, and add those given here [default: with no flags, the one in kube-system]
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = installation::Name::parse)]
     daemonset: Option<installation::Name>,
     // Before `flags`, whose parser takes its values out of the matches.
@@ -52,12 +53,15 @@ pub enum Error {
 pub struct Target {
     pub settings: Settings,
     pub connection: Connection,
+    pub token_owner: TokenOwner,
     /// Where the settings come from, unless they were given.
     pub origin: Option<Origin>,
 }
 
 pub struct Origin {
     pub installation: Box<Installation>,
+    /// The container's arguments, with their variables expanded.
+    pub arguments: Vec<String>,
     /// Flags that the settings have and the DaemonSet lacks.
     pub added: Vec<String>,
     /// The settings without them, unless they are invalid that way.
@@ -78,27 +82,29 @@ impl Args {
         let has_flags = !self.given.0.is_empty() || own.get("LINODE_EXTERNAL_SUBNET").is_some();
         let wants_flags = self.daemonset.is_some() || !has_flags;
         let found = match kube {
-            Some(kube) if wants_flags || !own.names_a_token() => installation::find(kube, self.daemonset.as_ref())
+            Some(kube) if wants_flags || !own.names_our_token() => installation::find(kube, self.daemonset.as_ref())
                 .await?
                 .map(|installation| (kube, Box::new(installation))),
             _ => None,
         };
         let Some((kube, installation)) = found else {
             let (settings, connection) = self.flags.resolve()?;
-            return Ok(Target { settings, connection, origin: None });
+            let source = connection.token.source;
+            note(format_args!("the token is yours, from {source}"));
+            return Ok(Target { settings, connection, token_owner: TokenOwner::User(source), origin: None });
         };
 
         let mut variables = Variables::read(kube, &installation).await;
-        let connection = connect(&own, &installation, &mut variables).await?;
+        let (connection, token_owner) = token::choose(&own, &installation, &mut variables).await?;
         if !wants_flags {
             let name = &installation.name;
             note(format_args!("using only the flags given here; --daemonset={name} would add them to its own"));
-            return Ok(Target { settings: self.flags.settings(&own)?, connection, origin: None });
+            return Ok(Target { settings: self.flags.settings(&own)?, connection, token_owner, origin: None });
         }
         let (mut settings, origin) = self.settings_of(installation, &variables)?;
         // The pod's way to the cluster is not this machine's.
         settings.access = self.flags.of_command()?.0;
-        Ok(Target { settings, connection, origin: Some(origin) })
+        Ok(Target { settings, connection, token_owner, origin: Some(origin) })
     }
 
     fn settings_of(&self, installation: Box<Installation>, variables: &Variables) -> Result<(Settings, Origin), Error> {
@@ -126,39 +132,9 @@ impl Args {
         for (variable, why) in variables.unreadable() {
             note(format_args!("its {variable} counts as unset: {why}"));
         }
-        Ok((settings, Origin { as_running: with(&[]).ok(), installation, added }))
+        let as_running = with(&[]).ok();
+        Ok((settings, Origin { installation, arguments, added, as_running }))
     }
-}
-
-/// A token and a URL always come from one place. So a cluster cannot redirect the user's token, and a stray variable
-/// cannot redirect the cluster's.
-async fn connect(own: &Environment, pod: &Installation, variables: &mut Variables) -> Result<Connection, Error> {
-    let name = &pod.name;
-    let theirs = variables.environment();
-    let (our_api, their_api) = (own.api_origin()?, theirs.api_origin());
-    let mut mistakes = Mistakes::default();
-    if own.names_a_token() {
-        if let Some(their_api) = their_api.ok().filter(|their_api| *their_api != our_api) {
-            note(format_args!("your token goes to {our_api}, though DaemonSet {name} uses {their_api}"));
-        }
-        let connection = own.connection(None, &mut mistakes);
-        return Ok(mistakes.or(connection)?);
-    }
-
-    let token = variables.token(pod).await.map_err(|why| Error::NoToken(name.clone(), why))?;
-    let their_api = their_api.map_err(|mistakes| Error::PodSettings(name.clone(), mistakes))?;
-    if own.get("LINODE_URL").is_some() && our_api != their_api {
-        return Err(Error::OtherApi { name: name.clone(), ours: our_api, theirs: their_api });
-    }
-    note(format_args!("the token is that of DaemonSet {name}, and goes to {their_api}"));
-    if theirs.get("LINODE_CA").is_some() && own.get("LINODE_CA").is_none() {
-        note("its LINODE_CA is a file in the pod; if the certificate is refused, set LINODE_CA to a copy");
-    }
-    let from_pod = CONNECTION_VARIABLES.into_iter().filter_map(|name| Some((name, theirs.get(name)?)));
-    let from_here = ["LINODE_CA", "SSL_CERT_DIR"].into_iter().filter_map(|name| Some((name, own.get(name)?)));
-    let token = Token::fixed(&token, "the DaemonSet's token")?;
-    let connection = from_pod.chain(from_here).collect::<Environment>().connection(Some(token), &mut mistakes);
-    Ok(mistakes.or(connection)?)
 }
 
 /// The controller's flags that were on the command line, each as `--name=value`.

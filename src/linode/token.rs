@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::{Error, Scope, TokenState};
 
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const FILE_SETTING: &str = "LINODE_API_TOKEN_FILE";
 const MAX_BYTES: u64 = 4096;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +27,8 @@ pub enum TokenError {
 }
 
 pub struct Token {
+    /// The setting that gave it.
+    pub source: &'static str,
     file: Option<PathBuf>,
     value: SecretString,
     checked: Instant,
@@ -38,13 +41,13 @@ pub struct Token {
 impl Token {
     /// `source` names the setting in an error.
     pub fn fixed(text: &str, source: &'static str) -> Result<Self, TokenError> {
-        clean(text, source)?.map(|value| Self::new(value, None)).ok_or(TokenError::Malformed(source))
+        clean(text, source)?.map(|value| Self::new(value, source, None)).ok_or(TokenError::Malformed(source))
     }
 
     /// The file wins, also when it appears later.
     pub fn load(file: PathBuf, fallback: Option<(&'static str, String)>) -> Result<Self, TokenError> {
         match (read(&file)?, fallback) {
-            (Some(value), _) => Ok(Self::new(value, Some(file))),
+            (Some(value), _) => Ok(Self::new(value, FILE_SETTING, Some(file))),
             (None, Some((source, text))) => Ok(Self { file: Some(file), ..Self::fixed(&text, source)? }),
             // A value without a directory is not quoted, since it may be the token.
             (None, None) if file.parent() == Some("".as_ref()) => Err(TokenError::NoPath),
@@ -52,9 +55,17 @@ impl Token {
         }
     }
 
-    fn new(value: SecretString, file: Option<PathBuf>) -> Self {
+    fn new(value: SecretString, source: &'static str, file: Option<PathBuf>) -> Self {
         let now = Instant::now();
-        Self { file, value, checked: now, generation: 0, state: TokenState::Unknown, missing_scopes: Vec::new() }
+        Self {
+            source,
+            file,
+            value,
+            checked: now,
+            generation: 0,
+            state: TokenState::Unknown,
+            missing_scopes: Vec::new(),
+        }
     }
 
     pub(super) fn reload_if_due(&mut self) {
@@ -69,7 +80,7 @@ impl Token {
         match self.file.as_deref().map(read) {
             Some(Ok(Some(value))) if value.expose_secret() != self.value.expose_secret() => {
                 tracing::info!("the token file changed; using the new token");
-                *self = Self { generation: self.generation + 1, ..Self::new(value, self.file.take()) };
+                *self = Self { generation: self.generation + 1, ..Self::new(value, FILE_SETTING, self.file.take()) };
             }
             Some(Err(error)) => tracing::debug!(%error, "keeping the present token"),
             _ => {}
@@ -128,7 +139,7 @@ impl Bearer {
 
 fn read(file: &std::path::Path) -> Result<Option<SecretString>, TokenError> {
     match std::fs::File::open(file).and_then(|file| io::read_to_string(io::Read::take(file, MAX_BYTES + 1))) {
-        Ok(text) => clean(&text, "LINODE_API_TOKEN_FILE"),
+        Ok(text) => clean(&text, FILE_SETTING),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(TokenError::Unreadable(file.into(), error)),
     }

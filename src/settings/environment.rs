@@ -61,9 +61,10 @@ impl Environment {
         ["LINODE_API_TOKEN", "LINODE_TOKEN"].into_iter().find_map(|name| Some((name, self.get(name)?)))
     }
 
-    /// Whether the user has said where a token is, or has put one in the default place.
-    pub fn names_a_token(&self) -> bool {
-        self.token_variable().is_some() || self.get("LINODE_API_TOKEN_FILE").is_some() || self.token_file().exists()
+    /// Whether a token is set for this program in particular, which `LINODE_TOKEN` is not.
+    pub fn names_our_token(&self) -> bool {
+        let is_named = ["LINODE_API_TOKEN", "LINODE_API_TOKEN_FILE"].iter().any(|name| self.get(name).is_some());
+        is_named || self.token_file().exists()
     }
 
     /// The scheme, host and port that a token would be sent to.

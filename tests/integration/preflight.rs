@@ -62,6 +62,67 @@ async fn no_token_goes_to_a_url_from_the_other_side() -> Result<()> {
 }
 
 #[tokio::test]
+async fn each_command_says_whose_token_it_uses_and_linode_token_is_the_last_resort() -> Result<()> {
+    let go = GoCcm::new().await?;
+    let linode = &go.world.linode;
+    let with = async |variable: &str, token: &str, command: &str| {
+        Run::of(go.command(&[command]).env("LINODE_URL", linode.url()).env(variable, token)).await
+    };
+    let own = "the-users-own-token";
+    go.install("ccm-linode", json!({}))?;
+    // From here on, the DaemonSet's token is revoked and the user's is good.
+    linode.configure(|settings| settings.token = own.into());
+
+    with("LINODE_TOKEN", own, "doctor").await?.shows(1, &["ok whose token the DaemonSet's", "FAIL token"]);
+    let notes = with("LINODE_TOKEN", own, "plan").await?.stderr;
+    assert!(notes.contains("the token is that of DaemonSet") && notes.contains("your LINODE_TOKEN is not used"));
+
+    let lines = ["warn whose token yours, from LINODE_API_TOKEN; the DaemonSet's is not checked", "ok token"];
+    with("LINODE_API_TOKEN", own, "doctor").await?.shows(0, &lines);
+    let plan = with("LINODE_API_TOKEN", own, "plan").await?;
+    assert!(plan.shows(0, &[]).stderr.contains("yours, from LINODE_API_TOKEN, in place of that of DaemonSet"));
+
+    go.shell("kubectl -n kube-system delete secret ccm-linode")?;
+    let doctor = with("LINODE_TOKEN", own, "doctor").await?;
+    assert!(doctor.shows(0, &["warn whose token yours, from LINODE_TOKEN;"]).stderr.contains("out of reach"));
+
+    go.shell("kubectl -n kube-system delete daemonset ccm-linode")?;
+    let plan = with("LINODE_TOKEN", own, "plan").await?;
+    assert!(plan.shows(0, &[]).stderr.contains("the token is yours, from LINODE_TOKEN\n"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_accepts_a_narrowed_role_that_covers_what_is_in_use() -> Result<()> {
+    let go = GoCcm::new().await?;
+    go.install("ccm-linode", json!({}))?;
+    let narrow = r#"[{"op": "add", "path": "/rules/3/resourceNames", "value": ["web-tls"]},
+        {"op": "replace", "path": "/rules/5/verbs", "value": ["get", "update"]}]"#;
+    go.shell(&format!("kubectl patch clusterrole ccm-linode-clusterrole --type=json --patch='{narrow}'"))?;
+    let lines = ["ok RBAC for https ports the role's access to Secrets is narrowed", "may not create leases"];
+    go.run(&["doctor"]).await?.shows(1, &lines);
+
+    let metadata = json!({"name": "cloud-controller-manager", "namespace": "kube-system"});
+    go.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}))?;
+    let serve_https = |name: &str| {
+        let port = json!({"protocol": "https", "tls-secret-name": format!("{name}-tls")}).to_string();
+        let annotations = json!({"service.beta.kubernetes.io/linode-loadbalancer-port-443": port});
+        go.apply(&json!({
+            "apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "annotations": annotations},
+            "spec": {"type": "LoadBalancer", "ports": [{"port": 443}]},
+        }))
+    };
+    serve_https("web")?;
+    go.run(&["doctor"]).await?.shows(0, &["may get the 1 Secret(s)", "ok RBAC for the Lease"]);
+
+    serve_https("shop")?;
+    let lines = ["warn RBAC for https ports", "may not get 1 of the 2 Secret(s) that ports name (default/shop-tls)"];
+    go.run(&["doctor"]).await?.shows(0, &lines);
+    assert!(!go.run(&["doctor", "-o", "json"]).await?.stdout.contains("shop"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_file_that_the_pod_spec_names_is_never_read_here() -> Result<()> {
     let go = GoCcm::new().await?;
     let file = go.files.write("token", "the-users-own-token")?;
@@ -100,7 +161,7 @@ async fn variables_are_put_together_as_kubelet_does_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn kube_system_comes_first_and_this_program_before_the_go_ccm() -> Result<()> {
+async fn only_kube_system_is_taken_unasked_and_this_program_before_the_go_ccm() -> Result<()> {
     let go = GoCcm::new().await?;
     let environment = json!([go.url_variable(), {"name": "LINODE_API_TOKEN", "value": go.world.linode.token()}]);
     let chosen = async |flags: &[&str], name: &str| {
@@ -109,9 +170,11 @@ async fn kube_system_comes_first_and_this_program_before_the_go_ccm() -> Result<
         anyhow::Ok(run)
     };
     go.apply(&GoCcm::daemon_set("default", json!({"env": environment})))?;
-    chosen(&[], "default/ccm-linode").await?;
-    go.apply(&GoCcm::daemon_set("kube-public", json!({"env": environment})))?;
-    go.run(&["plan"]).await?.fails(2, &["default/ccm-linode, kube-public/ccm-linode", "--daemonset"]);
+    for command in [&["plan"][..], &["doctor"], &["explain", "node-1"]] {
+        go.run(command).await?.fails(2, &["no Linode API token", "--daemonset=default/ccm-linode"]);
+    }
+    assert_eq!(go.world.linode.count(|_| true), 0);
+    chosen(&["--daemonset=default/ccm-linode"], "default/ccm-linode").await?;
     go.apply(&GoCcm::daemon_set("kube-system", json!({"env": environment})))?;
     chosen(&[], "kube-system/ccm-linode").await?.shows(0, &["To switch"]);
 
@@ -123,6 +186,9 @@ async fn kube_system_comes_first_and_this_program_before_the_go_ccm() -> Result<
     let beside = chosen(&["--daemonset=kube-system/ccm-linode"], "kube-system/ccm-linode").await?;
     beside.shows(0, &["Do not switch yet. DaemonSet kube-system/ours already runs this program"]);
     go.run(&["plan", "--daemonset=absent"]).await?.fails(2, &["no DaemonSet kube-system/absent"]);
+    ours["metadata"]["name"] = json!("twin");
+    go.apply(&ours)?;
+    go.run(&["plan"]).await?.fails(2, &["kube-system/ours, kube-system/twin", "--daemonset"]);
     Ok(())
 }
 

@@ -12,8 +12,13 @@
 {{- if $on.loadBalancers }}
 {{- include "linode-node-ccm.grant" (list . "linode-node-ccm-load-balancers" "" "services") }}
 {{- include "linode-node-ccm.grant" (list . "linode-node-ccm-load-balancers-lease" "kube-system" "shared-lease") }}
+{{- /* An upgrade with --reuse-values leaves a newer value unset, which must mean its default. */}}
+{{- if ne (toString .Values.readTLSSecrets) "false" }}
 {{- range .Values.tlsSecretNamespaces | default (list "") }}
 {{- include "linode-node-ccm.grant" (list $ "linode-node-ccm-tls-secrets" . "tls-secrets") }}
+{{- end }}
+{{- else if .Values.tlsSecretNamespaces }}
+{{- fail "readTLSSecrets is false, so tlsSecretNamespaces must be empty" }}
 {{- end }}
 {{- end }}
 

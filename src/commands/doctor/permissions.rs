@@ -1,13 +1,23 @@
 //! Whether RBAC lets each controller do its work. Access reviews are questions: the API server stores nothing.
 
-use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
-    SubjectAccessReviewSpec,
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::{
+    authorization::v1::{
+        ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+        SubjectAccessReviewSpec,
+    },
+    coordination::v1::Lease,
 };
 use kube::{Api, Client};
 
 use super::Finding;
-use crate::{commands::installation::Installation, kubernetes, settings::Settings};
+use crate::{
+    commands::installation::Installation,
+    decision::load_balancers::Wish,
+    kubernetes::{self, LeaseSettings},
+    settings::Settings,
+};
 
 const GRANT_IT: &str = "Add that to its role; the chart does so for each controller that its values turn on";
 
@@ -66,6 +76,20 @@ pub async fn check(kube: &Client, settings: &Settings, installation: Option<&Ins
     })
 }
 
+/// The namespace and name of each Secret that a port of a NodeBalancer needs.
+async fn tls_secrets(kube: &Client, settings: &Settings) -> Result<BTreeSet<(String, String)>, kubernetes::Error> {
+    let mut services = Vec::new();
+    let keep = |service| services.extend(kubernetes::balanced_service(service));
+    kubernetes::list_all(kube, "/api/v1/services", Default::default(), keep).await?;
+    let mut secrets = BTreeSet::new();
+    for service in services.iter().filter(|service| service.wants_balancer) {
+        for name in Wish::of(service, &settings.rules.load_balancers).secrets() {
+            secrets.insert((service.namespace.clone(), name.to_owned()));
+        }
+    }
+    Ok(secrets)
+}
+
 struct Reviewer<'a> {
     kube: &'a Client,
     /// The namespace and name of the DaemonSet's service account. Without one, the question is about the caller.
@@ -81,9 +105,7 @@ impl Reviewer<'_> {
             findings.push(self.judge(controller, &denied, Finding::fail));
         }
         if let Some(lease) = &settings.lease {
-            let create = Rule { namespace: Some(&lease.namespace), ..rule(&["create"], "leases.coordination.k8s.io") };
-            let hold = Rule { verbs: &["get", "update"], name: Some(&lease.name), ..create };
-            findings.push(self.judge("the Lease", &self.denied(&[create, hold]).await?, Finding::fail));
+            findings.push(self.check_lease(lease).await?);
         }
 
         // A Node's Events are kept in "default", and a Service's in its own namespace. Either API will do.
@@ -94,15 +116,59 @@ impl Reviewer<'_> {
         }
         findings.push(self.judge("Events", &denied, Finding::warn));
         if on.service {
-            let denied = self.denied(&[rule(&["get"], "secrets")]).await?;
-            findings.push(self.judge("https ports", &denied, Finding::warn));
+            findings.push(self.check_secrets(settings).await?);
         }
         Ok(findings)
     }
 
+    /// RBAC cannot limit `create` by name, so a careful administrator makes the Lease beforehand and leaves that out.
+    async fn check_lease(&self, lease: &LeaseSettings) -> Result<Finding, kubernetes::Error> {
+        let create = Rule { namespace: Some(&lease.namespace), ..rule(&["create"], "leases.coordination.k8s.io") };
+        let mut rules = vec![Rule { verbs: &["get", "update"], name: Some(&lease.name), ..create }];
+        let api = Api::<Lease>::namespaced(self.kube.clone(), &lease.namespace);
+        let exists = kubernetes::call(api.get(&lease.name)).await.is_ok();
+        if !exists {
+            rules.push(create);
+        }
+        Ok(self.judge("the Lease", &self.denied(&rules).await?, Finding::fail))
+    }
+
+    /// The role may be narrowed to some namespaces, some names, or no Secrets. Only those that ports name are needed.
+    async fn check_secrets(&self, settings: &Settings) -> Result<Finding, kubernetes::Error> {
+        let any = rule(&["get"], "secrets");
+        if self.denied(&[any]).await?.is_empty() {
+            return Ok(self.judge("https ports", &[], Finding::warn));
+        }
+        let check = "RBAC for https ports";
+        let named = match tls_secrets(self.kube, settings).await {
+            Ok(named) => named,
+            Err(error) => return Ok(Finding::skip(check, "the Services cannot be listed").because(error)),
+        };
+        let mut closed = Vec::new();
+        for (namespace, name) in &named {
+            if !self.denied(&[Rule { namespace: Some(namespace), name: Some(name), ..any }]).await?.is_empty() {
+                closed.push(format!("{namespace}/{name}"));
+            }
+        }
+        let who = self.who();
+        if named.is_empty() {
+            return Ok(Finding::ok(check, "the role's access to Secrets is narrowed, and no port names one"));
+        }
+        if closed.is_empty() {
+            return Ok(Finding::ok(check, format!("{who} may get the {} Secret(s) that ports name", named.len())));
+        }
+        let detail = format!("{who} may not get {} of the {} Secret(s) that ports name", closed.len(), named.len());
+        let fix = "Grant `get` on them; the chart's values are readTLSSecrets and tlsSecretNamespaces";
+        Ok(Finding::warn(check, detail, fix).because(closed.join(", ")))
+    }
+
+    fn who(&self) -> &'static str {
+        if self.account.is_some() { "the DaemonSet's service account" } else { "the user of this command" }
+    }
+
     fn judge(&self, purpose: &str, denied: &[String], trouble: fn(String, String, &'static str) -> Finding) -> Finding {
         let check = format!("RBAC for {purpose}");
-        let who = if self.account.is_some() { "the DaemonSet's service account" } else { "the user of this command" };
+        let who = self.who();
         if denied.is_empty() {
             Finding::ok(check, format!("{who} has what it takes"))
         } else {

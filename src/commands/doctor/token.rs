@@ -5,6 +5,7 @@ use super::{
     finding::{REPORT_IT, kind_of},
 };
 use crate::{
+    commands::target::TokenOwner,
     linode::{Call, Error, Scope},
     settings::Controllers,
 };
@@ -16,6 +17,19 @@ enum Need {
     Required(&'static str),
     /// What is lost without it.
     Useful(&'static str),
+}
+
+pub fn whose(owner: TokenOwner) -> Finding {
+    let check = "whose token";
+    match owner {
+        TokenOwner::DaemonSet => Finding::ok(check, "the DaemonSet's"),
+        TokenOwner::User(source) => Finding::ok(check, format!("yours, from {source}; no DaemonSet's is checked")),
+        TokenOwner::UserInsteadOfDaemonSet(source) => Finding::warn(
+            check,
+            format!("yours, from {source}; the DaemonSet's is not checked"),
+            format!("To check that one, run without {source} as a user who may read its Secret"),
+        ),
+    }
 }
 
 pub async fn check(account: &mut Account, controllers: Controllers) -> Vec<Finding> {

@@ -215,3 +215,22 @@ async fn no_command_is_given_for_a_pod_that_would_fail_or_after_an_incomplete_pl
     assert!(run.status == Some(2) && run.stdout.ends_with("Do not switch yet. The plan is incomplete.\n"));
     Ok(())
 }
+
+#[tokio::test]
+async fn no_command_is_given_while_the_go_ccm_hands_out_shared_ips() -> Result<()> {
+    let go = GoCcm::new().await?;
+    let token = json!({"name": "LINODE_API_TOKEN", "value": go.world.linode.token()});
+    let variables = json!([go.url_variable(), token, {"name": "TYPE", "value": "cilium-bgp"}]);
+    for (arguments, may_switch) in [
+        (json!(["--load-balancer-type=cilium-bgp"]), false),
+        (json!(["--load-balancer-type", "cilium-bgp"]), false),
+        (json!(["--load-balancer-type=$(TYPE)"]), false),
+        (json!(["--load-balancer-type=cilium-bgp", "--load-balancer-type=nodebalancer"]), true),
+    ] {
+        go.apply(&GoCcm::daemon_set("kube-system", json!({"args": arguments, "env": variables})))?;
+        let run = go.run(&["plan"]).await?;
+        let refusal = "Do not switch yet. It runs with --load-balancer-type=cilium-bgp.";
+        assert_eq!((run.stdout.contains("To switch"), run.stdout.contains(refusal)), (may_switch, !may_switch));
+    }
+    Ok(())
+}
