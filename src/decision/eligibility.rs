@@ -8,11 +8,37 @@ const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// The spellings that the upstream service controller takes for false.
 const FALSE: [&str; 6] = ["false", "False", "FALSE", "f", "F", "0"];
 
-pub fn counts(node: &Node, selector: &LabelSelector) -> bool {
-    let leaving = node.deleting || node.has_taint(AUTOSCALER_TAINT);
+/// Why a Node counts for no Service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+pub enum Exclusion {
+    #[strum(to_string = "it is not initialized")]
+    New,
+    #[strum(to_string = "it is being deleted")]
+    Deleting,
+    #[strum(to_string = "it has the taint ToBeDeletedByClusterAutoscaler")]
+    ScalingDown,
+    #[strum(to_string = "it has the label node.kubernetes.io/exclude-from-external-load-balancers")]
+    Labelled,
+}
+
+pub fn exclusion(node: &Node) -> Option<Exclusion> {
     // kubeadm sets the label with an empty value.
-    let excluded = node.field(Field::ExcludeFromLoadBalancers).is_some_and(|value| !FALSE.contains(&value));
-    !node.is_new() && !leaving && !excluded && selector.matches(&node.labels)
+    let is_labelled = node.field(Field::ExcludeFromLoadBalancers).is_some_and(|value| !FALSE.contains(&value));
+    if node.deleting {
+        Some(Exclusion::Deleting)
+    } else if node.has_taint(AUTOSCALER_TAINT) {
+        Some(Exclusion::ScalingDown)
+    } else if is_labelled {
+        Some(Exclusion::Labelled)
+    } else if node.is_new() {
+        Some(Exclusion::New)
+    } else {
+        None
+    }
+}
+
+pub fn counts(node: &Node, selector: &LabelSelector) -> bool {
+    exclusion(node).is_none() && selector.matches(&node.labels)
 }
 
 #[cfg(test)]

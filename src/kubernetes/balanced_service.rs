@@ -6,8 +6,11 @@ use serde_json::{Value, json};
 
 use super::{Error, Key, patch_version};
 use crate::{
-    decision::eligibility::NODE_SELECTOR,
-    model::balancing::{ANNOTATION_PREFIX, Ingress, Marks, PortKey, Service, ServicePort, StoredRecord},
+    decision::{eligibility::NODE_SELECTOR, load_balancers::is_stray_key},
+    model::{
+        Family,
+        balancing::{ANNOTATION_PREFIX, Ingress, Marks, PortKey, Service, ServicePort, StoredRecord},
+    },
 };
 
 /// The type of the condition, and the key of the annotation.
@@ -45,8 +48,7 @@ pub fn balanced_service(core::Service { metadata, spec, status }: core::Service)
     }
     let entries = status.load_balancer.and_then(|status| status.ingress).filter(|_| !foreign).unwrap_or_default();
     let ingress = entries.into_iter().map(ingress).collect();
-    let own_annotation =
-        |(key, value): (String, String)| Some((key.to_lowercase().strip_prefix(ANNOTATION_PREFIX)?.into(), value));
+    let own_annotation = |(key, value): (String, String)| Some((key.strip_prefix(ANNOTATION_PREFIX)?.into(), value));
     Some(Service {
         namespace: metadata.namespace?,
         name: metadata.name?,
@@ -56,8 +58,16 @@ pub fn balanced_service(core::Service { metadata, spec, status }: core::Service)
         wants_balancer,
         annotation_bytes: annotations.iter().map(|(key, value)| key.len() + value.len()).sum(),
         node_selector: annotations.remove(NODE_SELECTOR),
+        stray_keys: annotations.keys().filter(|key| is_stray_key(key)).cloned().collect(),
         annotations: annotations.into_iter().filter_map(own_annotation).collect(),
         ports: spec.ports.iter().flatten().filter_map(port).collect(),
+        families: spec
+            .ip_families
+            .iter()
+            .flatten()
+            .map(|it| if it == "IPv6" { Family::V6 } else { Family::V4 })
+            .collect(),
+        health_check_node_port: spec.health_check_node_port.and_then(|port| port.try_into().ok()),
         source_ranges,
         requested_ip: spec.load_balancer_ip.filter(|ip| !ip.is_empty()),
         marks: Marks { finalizer: !ours.is_empty(), record, void_record, hint, ingress },

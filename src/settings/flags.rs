@@ -192,7 +192,7 @@ impl Flags {
         let access = self.access(m);
         let policy = self.policy.parse(environment, m);
         let pod_network = self.pod_network.parse(controllers, &policy, m);
-        let load_balancers = self.load_balancers.parse(&policy, environment, m);
+        let load_balancers = self.load_balancers.parse(&policy, self.pod_network.ranges(), environment, m);
         let lease = self.election.parse(controllers, m);
         let probe_address = process.probe_address(m);
         let deletion_grace = m.check("--node-deletion-grace", values::duration(&process.node_deletion_grace));

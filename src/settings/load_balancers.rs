@@ -2,7 +2,11 @@
 
 use super::{Environment, Mistakes, values};
 use crate::{
-    decision::{Policy, load_balancers::Options, policy::Selector},
+    decision::{
+        Policy,
+        load_balancers::{Options, PodRanges},
+        policy::Selector,
+    },
     model::balancing::Kind,
 };
 
@@ -48,7 +52,13 @@ pub(super) struct LoadBalancerFlags {
 }
 
 impl LoadBalancerFlags {
-    pub fn parse(&self, policy: &Policy, environment: &Environment, m: &mut Mistakes) -> Options {
+    pub fn parse(
+        &self,
+        policy: &Policy,
+        pod_ranges: Option<PodRanges>,
+        environment: &Environment,
+        m: &mut Mistakes,
+    ) -> Options {
         let defaults = Options::default();
         let mut switch = |name, text| m.check(name, values::boolean(text)) == Some(true);
         let hostname_only = environment.get("LINODE_HOSTNAME_ONLY_INGRESS").unwrap_or("false");
@@ -69,6 +79,7 @@ impl LoadBalancerFlags {
                 values::lookup("type", &kinds, text)
             })
             .unwrap_or(defaults.kind),
+            pod_ranges,
             vpc: policy.vpcs.first().cloned(),
             cluster_subnet: policy.subnets.first().cloned(),
             backend_subnet: self.backend_subnet(m),

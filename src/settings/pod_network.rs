@@ -7,6 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 use super::{Controllers, Mistakes, values};
 use crate::decision::{
     Policy,
+    load_balancers::PodRanges,
     pod_network::{BlockSizes, PodNetwork, ipv6},
 };
 
@@ -42,6 +43,12 @@ impl PodNetworkFlags {
         let cluster_cidr = m.check("--cluster-cidr", self.cluster_cidr(controllers.pod_cidrs))?;
         let allocation = if controllers.pod_cidrs { Some(self.block_sizes(cluster_cidr, m)?) } else { None };
         Some(PodNetwork { cluster_cidr, routes: controllers.routes, allocation })
+    }
+
+    /// For NodeBalancers to keep clear of, even when somebody else runs the pod network.
+    pub fn ranges(&self) -> Option<PodRanges> {
+        let block_length = prefix_length(&self.node_cidr_mask_size_ipv4, DEFAULT_IPV4_SIZE, 1..=32).ok()?;
+        Some(PodRanges { cluster: self.cluster_cidr(false).ok()?.into(), block_length })
     }
 
     fn cluster_cidr(&self, allocating: bool) -> Result<Ipv4Net, String> {

@@ -6,3 +6,4 @@ mod ownership;
 mod serving;
 mod stage;
 mod takeover;
+mod traffic;

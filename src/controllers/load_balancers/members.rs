@@ -22,7 +22,7 @@ pub fn member(node: &Node, standing: &Standing) -> Member {
     }
 }
 
-/// `None` for a Node that is gone, or counts for no Service.
+/// `None` for a Node that is gone, or not yet initialized.
 type Changes = BTreeMap<Arc<str>, Option<Member>>;
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl Wave {
             self.ready = Some(name.clone());
             self.extend();
         }
-        let now = all.get(&name).map(|known| member(&known.node, &known.standing)).filter(Member::is_eligible);
+        let now = all.get(&name).map(|known| member(&known.node, &known.standing)).filter(|member| !member.is_new());
         let before = self.changes.get(&name).map_or(members.0.get(&name), Option::as_ref);
         if now.as_ref() != before {
             self.changes.insert(name, now);

@@ -1,11 +1,12 @@
 //! Reads single annotations, as people write them, and notes a problem for each that cannot be read.
 
-use std::{fmt, ops::RangeInclusive};
+use std::{collections::BTreeSet, fmt, ops::RangeInclusive};
 
 use ipnet::IpNet;
 
 use super::{
     Options, Problem, Reason,
+    keys::{self, KNOWN, port_of},
     problem::{quote, some_of},
 };
 use crate::{
@@ -17,48 +18,8 @@ use crate::{
     },
 };
 
-/// Each suffix but `port-N`, with its default where no flag bears on it.
-const KNOWN: [(&str, &str); 35] = [
-    ("default-protocol", "the port's"),
-    ("default-proxy-protocol", "none"),
-    ("proxy-protocol", ""),
-    ("default-algorithm", "roundrobin"),
-    ("default-stickiness", "table; on UDP session"),
-    ("check-type", "connection; on UDP none"),
-    ("check-path", "/"),
-    ("check-body", ""),
-    ("check-interval", "5"),
-    ("check-timeout", "3"),
-    ("check-attempts", "2"),
-    ("check-passive", "true"),
-    ("udp-check-port", "80"),
-    ("throttle", "0"),
-    ("tags", ""),
-    ("nodebalancer-type", "common"),
-    ("reserved-ipv4", ""),
-    ("retain-reserved-ipv4", "true"),
-    ("preserve", "false"),
-    ("nodebalancer-id", ""),
-    ("hostname-only-ingress", "false"),
-    ("enable-ipv6-ingress", "false"),
-    ("enable-ipv6-backends", "false"),
-    ("backend-subnet-id", ""),
-    ("backend-vpc-name", ""),
-    ("backend-subnet-name", ""),
-    ("backend-ipv4-range", ""),
-    ("frontend-subnet-id", ""),
-    ("frontend-vpc-name", ""),
-    ("frontend-subnet-name", ""),
-    ("frontend-ipv4-range", ""),
-    ("frontend-ipv6-range", ""),
-    ("firewall-id", ""),
-    ("firewall-acl", ""),
-    ("port-N", ""),
-];
-
-/// To take one of these for unset could open a port or lose an address, so a blank or misspelt one is unreadable.
-const GUARDS: [&str; 4] = ["firewall-id", "firewall-acl", "preserve", "retain-reserved-ipv4"];
-const MISSPELLING_DISTANCE: usize = 2;
+/// To take a blank one of these for unset could open a port or lose an address, so it is unreadable.
+const NEVER_BLANK: [&str; 4] = ["firewall-id", "firewall-acl", "preserve", "retain-reserved-ipv4"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Given<T> {
@@ -86,34 +47,62 @@ impl<T> Given<T> {
     }
 }
 
+/// Where settings are looked up: the annotations, or the JSON in one of them.
+pub(super) trait Lookup {
+    /// `parse` gets the trimmed text, and its error says what to write instead.
+    fn read<T>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Given<T>;
+}
+
 pub(super) struct Reader<'a> {
     pub service: &'a Service,
     pub problems: Vec<Problem>,
+    /// The settings that count as unreadable because a key narrowly misses them.
+    missed: BTreeSet<String>,
 }
 
 impl<'a> Reader<'a> {
-    /// Notes the suffixes that mean nothing.
+    /// Notes the keys that mean nothing.
     pub fn new(service: &'a Service) -> Self {
-        let mut reader = Self { service, problems: Vec::new() };
-        for suffix in unknown_suffixes(service) {
-            let nearest = nearest(suffix, KNOWN.map(|(known, _)| known));
-            let message = format!(
-                "there is no annotation {}. The nearest is {ANNOTATION_PREFIX}{nearest}",
-                quote(&format!("{ANNOTATION_PREFIX}{suffix}"))
-            );
-            let stands_in = reader.is_misspelt_guard(nearest);
-            reader.note(if stands_in { Reason::InvalidAnnotation } else { Reason::UnknownAnnotation }, message);
+        let mut reader = Self { service, problems: Vec::new(), missed: BTreeSet::new() };
+        for miss in keys::misses(service) {
+            reader.problems.push(miss.problem);
+            reader.missed.extend(miss.spoils);
         }
         reader
     }
 
-    /// `parse` gets the trimmed text, and its error says what to write instead.
-    pub fn read<T>(&mut self, suffix: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Given<T> {
+    pub fn is_missed(&self, setting: &str) -> bool {
+        self.missed.contains(setting)
+    }
+
+    pub fn refuse(&mut self, suffix: &str, fix: impl fmt::Display) {
+        let text = self.service.annotations.get(suffix).map_or("", |text| text.trim());
+        self.note_invalid(suffix, format!("{ANNOTATION_PREFIX}{suffix} is {}: {fix}", quote(text)));
+    }
+
+    /// Whether a new Service waits depends on the setting.
+    pub fn note_invalid(&mut self, setting: &str, message: impl fmt::Display) {
+        self.add(Problem::new(Reason::InvalidAnnotation, message).holding_creation(keys::holds_creation(setting)));
+    }
+
+    pub fn note(&mut self, reason: Reason, message: impl fmt::Display) {
+        self.add(Problem::new(reason, message));
+    }
+
+    fn add(&mut self, problem: Problem) {
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+}
+
+impl Lookup for Reader<'_> {
+    fn read<T>(&mut self, suffix: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Given<T> {
         let Some(text) = self.service.annotations.get(suffix) else {
-            return if self.is_misspelt_guard(suffix) { Given::Unreadable } else { Given::Absent };
+            return if self.is_missed(suffix) { Given::Unreadable } else { Given::Absent };
         };
         // Charts render an unset value as an empty one.
-        if text.trim().is_empty() && !GUARDS.contains(&suffix) {
+        if text.trim().is_empty() && !NEVER_BLANK.contains(&suffix) {
             return Given::Absent;
         }
         match parse(text.trim()) {
@@ -124,45 +113,6 @@ impl<'a> Reader<'a> {
             }
         }
     }
-
-    pub fn refuse(&mut self, suffix: &str, fix: impl fmt::Display) {
-        let text = self.service.annotations.get(suffix).map_or("", |text| text.trim());
-        self.note(Reason::InvalidAnnotation, format!("{ANNOTATION_PREFIX}{suffix} is {}: {fix}", quote(text)));
-    }
-
-    pub fn note(&mut self, reason: Reason, message: impl fmt::Display) {
-        let problem = Problem::new(reason, message);
-        if !self.problems.contains(&problem) {
-            self.problems.push(problem);
-        }
-    }
-
-    fn is_misspelt_guard(&self, suffix: &str) -> bool {
-        GUARDS.contains(&suffix)
-            && !self.service.annotations.contains_key(suffix)
-            && unknown_suffixes(self.service)
-                .any(|unknown| strsim::osa_distance(unknown, suffix) <= MISSPELLING_DISTANCE)
-    }
-}
-
-fn unknown_suffixes(service: &Service) -> impl Iterator<Item = &str> {
-    let is_known = |suffix: &str| KNOWN.iter().any(|(known, _)| *known == suffix) || port_of(suffix).is_some();
-    service.annotations.keys().map(String::as_str).filter(move |suffix| !is_known(suffix))
-}
-
-/// The N of `port-N`.
-pub(super) fn port_of(suffix: &str) -> Option<u16> {
-    let digits = suffix.strip_prefix("port-")?;
-    digits.parse().ok().filter(|_| !digits.starts_with(['0', '+']))
-}
-
-pub(super) fn nearest<const N: usize>(text: &str, known: [&'static str; N]) -> &'static str {
-    // People leave out `default-`, which is a longer way off than many other names.
-    let distance = |name: &str| {
-        let short = name.strip_prefix("default-").unwrap_or(name);
-        strsim::osa_distance(text, name).min(strsim::osa_distance(text, short))
-    };
-    known.into_iter().min_by_key(|name| distance(name)).unwrap_or_default()
 }
 
 pub(super) fn word<T: Copy + fmt::Display>(choices: &[T]) -> impl Fn(&str) -> Result<T, String> {
@@ -231,6 +181,9 @@ pub fn settings(service: &Service, options: &Options) -> Vec<Setting> {
     if !service.source_ranges.is_empty() {
         let value = quote(&service.source_ranges.join(","));
         settings.push(Setting { name: "loadBalancerSourceRanges".into(), value, source: "spec" });
+    }
+    if let Some(requested) = &service.requested_ip {
+        settings.push(Setting { name: "loadBalancerIP".into(), value: quote(requested), source: "spec" });
     }
     settings
 }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Path, PortWrite, Problem, Reason, Scene, member::Absence, problem::some_of};
+use super::{Member, Path, PortWrite, Problem, Reason, Scene, member::Absence, problem::some_of};
 use crate::{
     fingerprint,
     model::{
@@ -17,6 +17,38 @@ use crate::{
 
 /// More changes than this are one rebuild, which reloads the port and must be read back.
 const SINGLE_WRITES: usize = 4;
+
+/// Gives each Node's own reason.
+pub(super) fn no_backends(scene: &Scene<'_>, absence: impl Fn(&Member) -> Option<Absence>) -> Problem {
+    let mut by_reason = BTreeMap::<Absence, Vec<&str>>::new();
+    for member in scene.members.values() {
+        if let Some(absence) = absence(member) {
+            by_reason.entry(absence).or_default().push(&member.name);
+        }
+    }
+    let reasons = Vec::from_iter(by_reason.iter().map(|(reason, names)| format!("{reason} ({})", some_of(names))));
+    let reasons = if reasons.is_empty() { "none is initialized".into() } else { reasons.join("; ") };
+    let message = format!(
+        "no Node can be a backend: {reasons}. Backends that exist stay. See `linode-node-ccm explain service/{}`",
+        scene.service
+    );
+    Problem::new(Reason::NoBackends, message)
+}
+
+/// kube-proxy opens a node port only in the Service's families.
+fn wrong_family(scene: &Scene<'_>, path: Path) -> Option<Problem> {
+    let families = &scene.service.families;
+    if families.is_empty() || families.contains(&path.family()) {
+        return None;
+    }
+    let (family, other_fix) = if path == Path::Ipv6 { ("IPv6", "false") } else { ("IPv4", "true") };
+    let message = format!(
+        "the backends are {family}, which spec.ipFamilies lacks, so no node port would answer them. Set \
+         ipFamilyPolicy to RequireDualStack, or enable-ipv6-backends to {other_fix} on a Service that has no \
+         NodeBalancer yet"
+    );
+    Some(Problem::new(Reason::WrongIpFamily, message))
+}
 
 /// The addresses that all ports of one NodeBalancer send to.
 pub(super) struct Pool<'a> {
@@ -45,7 +77,7 @@ impl<'a> Pool<'a> {
                     tolerated.extend(&member.unverified);
                     waiting = true;
                 }
-                Err(Absence::NoAddress) => {
+                Err(Absence::NoAddress(_)) => {
                     tolerated.extend(&member.unverified);
                     lacking.push(&member.name);
                 }
@@ -61,14 +93,13 @@ impl<'a> Pool<'a> {
             );
             problems.push(Problem::new(Reason::NodesLeftOut, message));
         }
-        if targets.is_empty() && selector.is_some() && !waiting {
-            let message = format!(
-                "no initialized Node in {region} that counts for this Service has any {path}. Backends that \
-                 exist stay. `linode-node-ccm explain service/{}` gives each Node's reason",
-                scene.service
-            );
-            problems.push(Problem::new(Reason::NoBackends, message));
+        if let Some(selector) = selector
+            && targets.is_empty()
+            && !waiting
+        {
+            problems.push(no_backends(scene, |member| member.address(selector, region, path).err()));
         }
+        problems.extend(wrong_family(scene, path));
         Self { targets, tolerated, limit: kind.backends_per_port(), seed: &scene.service.uid }
     }
 

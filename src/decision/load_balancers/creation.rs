@@ -11,7 +11,9 @@ use crate::model::balancing::{Kind, NewBalancer, VpcLink};
 pub(super) fn create(scene: &Scene<'_>, plan: &mut Plan) {
     let keys = scene.wish.ports.iter().flatten().map(|port| port.key).collect();
     let goal = Goal::new(scene, keys, &mut plan.problems);
-    let Some(new) = new_balancer(scene, plan).filter(|_| !plan.has_failure()) else { return };
+    let Some(new) = new_balancer(scene, plan).filter(|_| !plan.problems.iter().any(|it| it.holds_creation)) else {
+        return;
+    };
 
     let mut chain = Vec::new();
     let firewall = match goal {
@@ -69,11 +71,12 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
         label: identity::balancer_label(scene.service, scene.options),
         region: region.into(),
         kind,
-        tags: wish.tags.clone()?,
-        throttle: wish.throttle?,
+        tags: wish.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect()),
+        throttle: wish.throttle.unwrap_or(0),
         reserved_ipv4: wish.reserved_ipv4,
         backend_vpc: path.subnet().map(|subnet| networks::backend_link(scene, subnet)),
         frontend_vpc: frontend.map(frontend_link),
-        ports: wanted.iter().zip(specs).map(port_with_backends).collect::<Option<_>>()?,
+        ports: Some(Vec::from_iter(wanted.iter().zip(specs).filter_map(port_with_backends)))
+            .filter(|it| !it.is_empty())?,
     })
 }

@@ -3,9 +3,12 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use crate::{
-    decision::{Candidate, LeftOut, Level, Network, eligibility},
+    decision::{
+        Candidate, LeftOut, Level, Network,
+        eligibility::{self, Exclusion},
+    },
     model::{
-        Field, LabelSelector, Labels, Node, Ready,
+        Family, Field, LabelSelector, Labels, Node, Ready,
         address::{is_linode_private, parse_host},
     },
 };
@@ -13,7 +16,7 @@ use crate::{
 const LABEL_LENGTHS: std::ops::RangeInclusive<usize> = 3..=32;
 
 /// The network over which a NodeBalancer reaches its backends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Path {
     Private,
     Ipv6,
@@ -21,6 +24,10 @@ pub enum Path {
 }
 
 impl Path {
+    pub fn family(self) -> Family {
+        if self == Self::Ipv6 { Family::V6 } else { Family::V4 }
+    }
+
     pub fn subnet(self) -> Option<u64> {
         if let Self::Subnet(id) = self { Some(id) } else { None }
     }
@@ -40,7 +47,7 @@ impl fmt::Display for Path {
 pub struct Member {
     pub name: Arc<str>,
     pub(super) backend_label: Arc<str>,
-    eligible: bool,
+    exclusion: Option<Exclusion>,
     labels: Labels,
     instance: Instance,
     /// A backend at one of these stays, but none is added: nothing verifies them at present.
@@ -55,20 +62,27 @@ enum Instance {
 }
 
 /// Why a Node is no backend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Absence {
-    #[strum(to_string = "it is not initialized, is leaving or has the exclusion label")]
-    Ineligible,
-    #[strum(to_string = "the node-selector leaves it out")]
+    Excluded(Exclusion),
     Unselected,
-    #[strum(to_string = "its instance has not been read")]
     Unknown,
-    #[strum(to_string = "its instance is gone")]
     Gone,
-    #[strum(to_string = "it is in another region")]
     OtherRegion,
-    #[strum(to_string = "it has no address of that kind")]
-    NoAddress,
+    NoAddress(Path),
+}
+
+impl fmt::Display for Absence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Excluded(exclusion) => exclusion.fmt(f),
+            Self::Unselected => f.write_str("the node-selector leaves it out"),
+            Self::Unknown => f.write_str("its instance has not been read"),
+            Self::Gone => f.write_str("its instance is gone"),
+            Self::OtherRegion => f.write_str("it is in another region"),
+            Self::NoAddress(path) => write!(f, "its instance has no active {path}"),
+        }
+    }
 }
 
 impl Member {
@@ -117,7 +131,7 @@ impl Member {
         Self {
             name: node.name.clone(),
             backend_label,
-            eligible: eligibility::counts(node, &LabelSelector::default()),
+            exclusion: eligibility::exclusion(node),
             labels: node.labels.clone(),
             instance,
             unverified: Vec::new(),
@@ -125,15 +139,32 @@ impl Member {
     }
 
     pub fn is_eligible(&self) -> bool {
-        self.eligible
+        self.exclusion.is_none()
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.exclusion == Some(Exclusion::New)
     }
 
     pub fn is_unknown(&self) -> bool {
-        self.eligible && self.instance == Instance::Unknown
+        self.is_eligible() && self.instance == Instance::Unknown
     }
 
     pub(super) fn counts(&self, selector: &LabelSelector) -> bool {
-        self.eligible && selector.matches(&self.labels)
+        self.is_eligible() && selector.matches(&self.labels)
+    }
+
+    /// Why it can be no backend in any region and on any network.
+    pub(super) fn absence(&self, selector: &LabelSelector) -> Option<Absence> {
+        if let Some(exclusion) = self.exclusion {
+            return Some(Absence::Excluded(exclusion));
+        }
+        match self.instance {
+            _ if !selector.matches(&self.labels) => Some(Absence::Unselected),
+            Instance::Unknown => Some(Absence::Unknown),
+            Instance::Gone => Some(Absence::Gone),
+            Instance::Known { .. } => None,
+        }
     }
 
     pub(super) fn region(&self) -> Option<&str> {
@@ -146,15 +177,14 @@ impl Member {
     }
 
     pub(super) fn address(&self, selector: &LabelSelector, region: &str, path: Path) -> Result<IpAddr, Absence> {
+        if let Some(absence) = self.absence(selector) {
+            return Err(absence);
+        }
         match &self.instance {
-            _ if !self.eligible => Err(Absence::Ineligible),
-            _ if !self.counts(selector) => Err(Absence::Unselected),
-            Instance::Unknown => Err(Absence::Unknown),
-            Instance::Gone => Err(Absence::Gone),
-            Instance::Known { region: own, .. } if **own != *region => Err(Absence::OtherRegion),
-            Instance::Known { addresses, .. } => {
-                addresses.iter().find(|(on, _)| *on == path).map(|(_, ip)| *ip).ok_or(Absence::NoAddress)
+            Instance::Known { region: own, addresses } if **own == *region => {
+                addresses.iter().find(|(on, _)| *on == path).map(|(_, ip)| *ip).ok_or(Absence::NoAddress(path))
             }
+            _ => Err(Absence::OtherRegion),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Member, Path, Problem, Reason, Scene, annotations::describe, problem::some_of};
+use super::{Member, Path, Problem, Reason, Scene, annotations::describe, backends::no_backends, problem::some_of};
 use crate::{
     decision::policy::Selector,
     model::{Vpc, balancing::VpcLink},
@@ -25,7 +25,10 @@ pub(super) fn region<'a>(scene: &Scene<'a>) -> Result<Option<&'a str>, Problem> 
     match regions[..] {
         [only] => Ok(Some(only)),
         [] if scene.members.values().any(Member::is_unknown) => Ok(None),
-        [] => Err(Problem::new(Reason::NoBackends, "no initialized Node counts for this Service")),
+        [] => {
+            let selector = scene.wish.selector.clone().unwrap_or_default();
+            Err(no_backends(scene, |member| member.absence(&selector)))
+        }
         _ => Err(Problem::new(
             Reason::NoRegion,
             format!("the Nodes are in {}. Set LINODE_REGION, or a node-selector on the Service", some_of(&regions)),

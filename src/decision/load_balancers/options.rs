@@ -23,6 +23,22 @@ pub struct Options {
     pub cluster_subnet: Option<Selector>,
     pub backend_subnet: Option<Selector>,
     pub backend_range: Option<IpNet>,
+    pub pod_ranges: Option<PodRanges>,
+}
+
+/// Where pods get their addresses. That is often the whole subnet, so a backend range may lie inside.
+#[derive(Clone, Copy, Debug)]
+pub struct PodRanges {
+    pub cluster: IpNet,
+    /// The prefix length of one Node's block.
+    pub block_length: u8,
+}
+
+impl PodRanges {
+    /// Whether `range` takes more than one Node's block, or all that there is.
+    pub(super) fn would_lose_much_to(self, range: IpNet) -> bool {
+        range.contains(&self.cluster) || (self.cluster.contains(&range) && range.prefix_len() < self.block_length)
+    }
 }
 
 impl Default for Options {
@@ -41,6 +57,7 @@ impl Default for Options {
             cluster_subnet: None,
             backend_subnet: None,
             backend_range: None,
+            pod_ranges: None,
         }
     }
 }

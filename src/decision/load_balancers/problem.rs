@@ -17,6 +17,7 @@ pub enum Reason {
     NoRegion,
     NoBackends,
     NodesLeftOut,
+    WrongIpFamily,
     FirewallNotApplied,
     AccountNotConfirmed,
     LinodeRequestFailed,
@@ -34,11 +35,18 @@ impl Reason {
 pub struct Problem {
     pub reason: Reason,
     pub message: String,
+    /// A Service that has no NodeBalancer gets none while this lasts.
+    pub holds_creation: bool,
 }
 
 impl Problem {
     pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        Self { reason, message: message.to_string() }
+        let concerns_one_port = matches!(reason, Reason::UnsupportedPort | Reason::InvalidCertificate);
+        Self { reason, message: message.to_string(), holds_creation: reason.is_failure() && !concerns_one_port }
+    }
+
+    pub(super) fn holding_creation(self, holds_creation: bool) -> Self {
+        Self { holds_creation, ..self }
     }
 }
 

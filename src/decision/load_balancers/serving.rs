@@ -198,11 +198,6 @@ fn fixed_for_life(scene: &Scene<'_>, balancer: &Balancer, path: Path) -> Vec<Pro
     compare("kind of backend", asked_path.map(|path| path.to_string()), path.to_string());
     let asked_frontend = networks::frontend_subnet(scene).ok().flatten().map(|id| frontend(Some(id)));
     compare("frontend", asked_frontend, frontend(balancer.frontend_subnet));
-    if let Some(requested) = scene.service.requested_ip.as_ref().filter(|requested| **requested != address) {
-        let message =
-            format!("spec.loadBalancerIP {} has no effect. Use reserved-ipv4 on a new Service", quote(requested));
-        problems.push(Problem::new(Reason::SettingIgnored, message));
-    }
     problems
 }
 

@@ -3,6 +3,8 @@
 mod annotations;
 mod backends;
 mod firewalls;
+mod keys;
 mod lifecycle;
 mod properties;
 mod stage;
+mod traffic;

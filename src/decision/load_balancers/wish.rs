@@ -1,9 +1,12 @@
 //! All that a Service asks for, as one typed value.
 //!
 //! Throughout, `None` stands for a setting that could not be read. An existing NodeBalancer keeps what it has for
-//! that setting, and a new one waits.
+//! that setting. A new one gets the default, unless a problem holds its creation.
 
 mod access;
+mod checks;
+mod json;
+mod port_json;
 mod ports;
 
 use std::{
@@ -18,7 +21,7 @@ pub(super) use ports::PortWish;
 
 use super::{
     Options, Problem, Reason,
-    annotations::{Given, Reader, boolean, id, network, word},
+    annotations::{Given, Lookup, Reader, boolean, id, network, word},
     problem::quote,
 };
 use crate::{
@@ -67,30 +70,51 @@ impl Wish {
     pub fn of(service: &Service, options: &Options) -> Self {
         let mut reader = Reader::new(service);
         let ports = ports::read(&mut reader);
-        Self {
+        let is_ipv6_only = service.families == [Family::V6];
+        // A Service that is taken over keeps its status, to which DNS may be tied.
+        let ingress = &service.marks.ingress;
+        let may_publish_ipv6 =
+            ingress.is_empty() || ingress.iter().any(|entry| entry.ip.is_some_and(|ip| ip.is_ipv6()));
+        let ipv6_ingress = options.ipv6_ingress || (is_ipv6_only && may_publish_ipv6);
+        let mut wish = Self {
             access: access::read(&mut reader),
             selector: selector(&mut reader),
             throttle: reader.read("throttle", throttle).or(0),
             tags: reader.read("tags", |text| tags(options, text)).or(tags(options, "").unwrap_or_default()),
             hostname_only: reader.read("hostname-only-ingress", boolean).or(options.hostname_only),
-            ipv6_ingress: reader.read("enable-ipv6-ingress", boolean).or(options.ipv6_ingress),
+            ipv6_ingress: reader.read("enable-ipv6-ingress", boolean).or(ipv6_ingress),
             preserve: reader.read("preserve", boolean).or(false).unwrap_or(true),
             retain_address: reader.read("retain-reserved-ipv4", boolean).or(true).unwrap_or(true),
             named: reader.read("nodebalancer-id", id).value().map(BalancerId),
             kind: reader.read("nodebalancer-type", word(&Kind::ALL)).value(),
-            reserved_ipv4: reader.read("reserved-ipv4", address).value(),
-            ipv6_backends: reader.read("enable-ipv6-backends", boolean).value(),
+            reserved_ipv4: reserved_ipv4(&mut reader),
+            ipv6_backends: reader.read("enable-ipv6-backends", boolean).value().or(is_ipv6_only.then_some(true)),
             backend: backend(&mut reader, options),
             frontend: frontend(&mut reader),
             ports,
             problems: reader.problems,
+        };
+        if !service.wants_balancer {
+            wish.problems = problems_at_deletion(service);
         }
+        wish
     }
 
     /// The TLS Secrets, in the Service's namespace, that its ports name.
     pub fn secrets(&self) -> BTreeSet<&str> {
         self.ports.iter().flatten().filter_map(|port| port.secret.as_deref()).collect()
     }
+}
+
+/// A Service that is leaving has no use for its other settings, and as a ClusterIP it has no node ports.
+fn problems_at_deletion(service: &Service) -> Vec<Problem> {
+    const SETTINGS: [&str; 2] = ["preserve", "retain-reserved-ipv4"];
+    let mut reader = Reader::new(service);
+    for setting in SETTINGS {
+        reader.read(setting, boolean);
+    }
+    reader.problems.retain(|problem| SETTINGS.iter().any(|setting| problem.message.contains(setting)));
+    reader.problems
 }
 
 fn selector(reader: &mut Reader<'_>) -> Option<LabelSelector> {
@@ -118,6 +142,23 @@ fn tags(options: &Options, text: &str) -> Result<Vec<String>, String> {
     Ok(options.common_tags().chain(given).filter(|tag| seen.insert(tag.to_lowercase())).map(String::from).collect())
 }
 
+fn reserved_ipv4(reader: &mut Reader<'_>) -> Option<IpAddr> {
+    let annotated = reader.read("reserved-ipv4", address);
+    let Some(requested) = &reader.service.requested_ip else { return annotated.value() };
+    match (annotated, address(requested)) {
+        (Given::Absent, Ok(ip)) => return Some(ip),
+        (Given::Absent, Err(fix)) => {
+            reader.note(Reason::InvalidAnnotation, format!("spec.loadBalancerIP is {}: {fix}", quote(requested)));
+        }
+        (Given::Value(ip), Ok(same)) if ip == same => {}
+        _ => {
+            let message = "spec.loadBalancerIP has no effect, because reserved-ipv4 is set. Remove one of them";
+            reader.note(Reason::SettingIgnored, message);
+        }
+    }
+    annotated.value()
+}
+
 fn address(text: &str) -> Result<IpAddr, String> {
     let host = parse_host(text).filter(|host| host.addr().is_ipv4() && u32::from(host.prefix_len()) == Ipv4Addr::BITS);
     host.map(|host| host.addr()).ok_or_else(|| "write one reserved IPv4 address, like 203.0.113.10".into())
@@ -137,10 +178,19 @@ fn side(reader: &mut Reader<'_>, side: &str) -> Side {
 
 fn backend(reader: &mut Reader<'_>, options: &Options) -> Side {
     let backend = side(reader, "backend");
-    if let (Some(range), Some(outer)) = (backend.ipv4, options.backend_range)
+    let Some(range) = backend.ipv4 else { return backend };
+    if let Some(outer) = options.backend_range
         && !outer.contains(&range)
     {
         reader.refuse("backend-ipv4-range", format!("use a range inside --nodebalancer-backend-ipv4-subnet, {outer}"));
+    } else if let Some(pods) = options.pod_ranges
+        && pods.would_lose_much_to(range)
+    {
+        let fix = format!(
+            "that would take the pods' addresses in --cluster-cidr, {}. Use a /30, or at most a /{}",
+            pods.cluster, pods.block_length
+        );
+        reader.refuse("backend-ipv4-range", fix);
     }
     backend
 }

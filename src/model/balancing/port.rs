@@ -149,6 +149,24 @@ pub struct PortSettings {
 }
 
 impl PortSettings {
+    /// What a port has when no annotation bears on it.
+    pub fn standard(udp: bool) -> Self {
+        Self {
+            protocol: if udp { Protocol::Udp } else { Protocol::Tcp },
+            proxy_protocol: ProxyProtocol::None,
+            algorithm: Algorithm::Roundrobin,
+            stickiness: if udp { Stickiness::Session } else { Stickiness::Table },
+            check: if udp { Check::None } else { Check::Connection },
+            check_interval: 5,
+            check_timeout: 3,
+            check_attempts: 2,
+            check_passive: !udp,
+            check_path: "/".into(),
+            check_body: String::new(),
+            udp_check_port: 80,
+        }
+    }
+
     /// The fields that have an effect, by Linode's names. Two ports behave alike when these are equal.
     pub fn in_effect(&self) -> Vec<(&'static str, String)> {
         let mut fields = Vec::new();

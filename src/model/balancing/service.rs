@@ -16,10 +16,16 @@ pub struct Service {
     pub created: i64,
     /// False once it is being deleted, or has another type or a class.
     pub wants_balancer: bool,
-    /// By what follows [`ANNOTATION_PREFIX`], in lower case.
+    /// By what follows [`ANNOTATION_PREFIX`].
     pub annotations: BTreeMap<String, String>,
+    /// Keys that narrowly miss that prefix.
+    pub stray_keys: Vec<String>,
     pub node_selector: Option<String>,
     pub ports: Vec<ServicePort>,
+    /// kube-proxy opens the node ports only in these.
+    pub families: Vec<crate::model::Family>,
+    /// Only with `externalTrafficPolicy: Local`.
+    pub health_check_node_port: Option<u16>,
     pub source_ranges: Vec<String>,
     pub requested_ip: Option<String>,
     pub marks: Marks,

@@ -27,7 +27,7 @@ async fn plan_lists_the_writes_that_the_controller_then_makes() -> Result<()> {
     stage.remove("lost").await?;
     stage.services.delete("left", &Default::default()).await?;
     stage.expose("new", &["80/tcp"], json!({"firewall-acl": OFFICE})).await?;
-    stage.expose("wrong", &["80/tcp"], json!({"throttle": "lots"})).await?;
+    stage.expose("wrong", &["80/tcp"], json!({"default-protocol": "lots"})).await?;
 
     let plan = Run::of(command(&stage, &["plan", ENABLED])).await?;
     let mentions = [
@@ -36,7 +36,7 @@ async fn plan_lists_the_writes_that_the_controller_then_makes() -> Result<()> {
         "default/web update set port 80/TCP of NodeBalancer",
         "with ipMode Proxy",
         "default/wrong refuse",
-        "throttle is \"lots\"",
+        "default-protocol is \"lots\"",
         "(ccm-078clost) has this cluster's prefix and tag",
         "NodeBalancers: create 1, update 1, refuse 1, delete 1; 1 Service(s) unchanged.",
     ];

@@ -123,7 +123,7 @@ async fn each_changed_setting_reaches_linode() -> Result<()> {
 async fn flags_and_variables_set_the_defaults() -> Result<()> {
     let stage = Stage::new().await?;
     stage.expose("web", &["80/tcp"], json!({"hostname-only-ingress": "no"})).await?;
-    stage.expose("six", &["80/tcp"], json!({"enable-ipv6-backends": "true"})).await?;
+    stage.expose_with("six", &["80/tcp"], json!({}), json!({"ipFamilies": ["IPv6"]})).await?;
     let frontend = json!({"frontend-vpc-name": "storage", "frontend-subnet-name": "default", "frontend-ipv4-range": "10.90.0.8/30"});
     stage.expose("inner", &["80/tcp"], frontend).await?;
     let flags = [

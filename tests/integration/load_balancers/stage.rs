@@ -74,8 +74,16 @@ impl Stage {
     }
 
     pub async fn expose(&self, name: &str, ports: &[&str], annotations: Value) -> Result<Value> {
-        let service = from_value(services::load_balancer(name, ports, &annotations))?;
-        Ok(json!(self.services.create(&Default::default(), &service).await?))
+        self.expose_with(name, ports, annotations, json!({})).await
+    }
+
+    /// `spec` has more fields of the Service's spec.
+    pub async fn expose_with(&self, name: &str, ports: &[&str], annotations: Value, spec: Value) -> Result<Value> {
+        let mut service = services::load_balancer(name, ports, &annotations);
+        for (key, value) in spec.as_object().into_iter().flatten() {
+            service["spec"][key] = value.clone();
+        }
+        Ok(json!(self.services.create(&Default::default(), &from_value(service)?).await?))
     }
 
     pub async fn service(&self, name: &str) -> Result<Value> {

@@ -10,14 +10,14 @@ use crate::{
 type Annotations<'a> = &'a [(&'a str, &'a str)];
 
 #[track_caller]
-fn created(stage: &Stage) -> NewBalancer {
+pub fn created(stage: &Stage) -> NewBalancer {
     match stage.plan().writes().last() {
         Some(Write::Create(new, _)) => (**new).clone(),
         _ => panic!("nothing is created: {:?}", stage.plan().problems),
     }
 }
 
-const PREMIUM: Annotations = &[("nodebalancer-type", "premium"), ("backend-subnet-id", "70")];
+pub const PREMIUM: Annotations = &[("nodebalancer-type", "premium"), ("backend-subnet-id", "70")];
 
 #[test]
 fn each_port_setting_reaches_its_port_however_it_is_typed() {
@@ -145,6 +145,7 @@ const BAD_VALUES: &[(&str, &str, &str)] = &[
     ("check-attempts", "0", "1 to 30"),
     ("check-passive", "off", "true or false"),
     ("udp-check-port", "65536", "1 to 65535"),
+    ("throttle", "4.0", "0 (off) to 20"),
     ("throttle", "1.5", "0 (off) to 20"),
     ("tags", "a-tag-that-is-longer-than-the-fifty-characters-allowed", "50 characters"),
     ("nodebalancer-type", "basic", "common, premium"),
@@ -171,7 +172,18 @@ const BAD_VALUES: &[(&str, &str, &str)] = &[
 ];
 
 #[test]
-fn a_bad_value_is_quoted_holds_a_new_service_and_costs_a_running_one_nothing() {
+fn a_bad_value_is_quoted_holds_a_new_service_only_if_it_must_and_costs_a_running_one_nothing() {
+    let harmless = [
+        "default-algorithm",
+        "default-stickiness",
+        "udp-check-port",
+        "throttle",
+        "tags",
+        "retain-reserved-ipv4",
+        "preserve",
+        "hostname-only-ingress",
+        "enable-ipv6-ingress",
+    ];
     let unusual = [
         ("default-proxy-protocol", "v2"),
         ("default-algorithm", "source"),
@@ -191,8 +203,10 @@ fn a_bad_value_is_quoted_holds_a_new_service_and_costs_a_running_one_nothing() {
         let mut new = Stage::new(&["80"], &unusual);
         new.annotate(suffix, value).assert_problem(Reason::InvalidAnnotation, fix);
         new.assert_problem(Reason::InvalidAnnotation, &format!("{value:?}"));
-        assert_eq!(new.writes(), [""; 0], "{suffix}");
-        assert!(!new.plan().marks.finalizer);
+        let goes_ahead = harmless.contains(suffix) || suffix.starts_with("check-");
+        new.settle();
+        assert_eq!(new.service.marks.ingress.is_empty(), !goes_ahead, "{suffix}");
+        assert_eq!(new.service.marks.finalizer, goes_ahead, "{suffix}");
 
         let mut stage = running.clone();
         stage.annotate(suffix, value).set_nodes(1..=3);
@@ -229,6 +243,9 @@ fn mistakes_inside_json_name_their_key() {
         ("firewall-acl", r#"{"denyList": {"ip4": ["10.0.0.0/8"]}}"#, "\"ip4\" is neither"),
         ("firewall-acl", r#"{"whiteList": {}}"#, "\"whiteList\" is neither"),
         ("firewall-acl", r#"{"allowList": {}, "denyList": {}}"#, "exactly one"),
+        ("firewall-acl", r#"{"denyList": {"ipv4": ["10.0.0.1"], "ipv4": ["10.0.0.2"]}}"#, "\"ipv4\" is repeated"),
+        ("firewall-acl", r#"{"denyList": {"ipv4": ["10.0.0.1"]}, "denyList": {}}"#, "\"denyList\" is repeated"),
+        ("port-80", r#"{"protocol": "http", "Protocol": "tcp"}"#, "\"Protocol\" is repeated"),
         ("firewall-acl", &"[".repeat(100_000), "..."),
     ] {
         let stage = Stage::new(&["80"], &[(suffix, value)]);
@@ -238,31 +255,15 @@ fn mistakes_inside_json_name_their_key() {
 }
 
 #[test]
-fn an_unknown_name_gets_the_nearest_and_holds_nothing_unless_it_guards_something() {
-    for (suffix, value, nearest) in [
-        ("throtle", "5", "loadbalancer-throttle"),
-        ("protocol", "http", "loadbalancer-default-protocol"),
-        ("port-080", "{}", "loadbalancer-port-N"),
-        ("port-80", r#"{"algoritm": "source"}"#, "nearest is algorithm"),
-    ] {
-        let stage = Stage::new(&["80"], &[(suffix, value)]);
-        stage.assert_problem(Reason::UnknownAnnotation, nearest);
-        created(&stage);
-    }
-    let stage = Stage::new(&["80"], &[("firewall-acls", OFFICE)]);
-    stage.assert_problem(
-        Reason::InvalidAnnotation,
-        "nearest is service.beta.kubernetes.io/linode-loadbalancer-firewall-acl",
-    );
-    assert_eq!(stage.writes(), [""; 0]);
-    assert_eq!(Stage::serving(&["80"], &[]).annotate("preserv", "true").delete().settle(), [""; 0]);
-    Stage::new(&["80"], &[("port-81", "{}")]).assert_problem(Reason::SettingIgnored, "no port 81");
-}
-
-#[test]
 fn a_port_that_cannot_be_served_blocks_no_other() {
     Stage::new(&["53/UDP"], &[]).assert_problem(Reason::UnsupportedPort, "premium");
-    let mut stage = Stage::serving(&["80"], &[]);
+    assert_eq!(Stage::new(&["53/UDP"], &[]).writes(), [""; 0]);
+    for stage in [Stage::new(&["80"], &[]), Stage::serving(&["80"], &[])] {
+        serves_only_the_good_ports(stage);
+    }
+}
+
+fn serves_only_the_good_ports(mut stage: Stage) {
     stage.set_ports(&["80", "81", "53/UDP", "82", "83", "443"]).annotate("port-443", HTTPS);
     stage.service.ports[3].sctp = true;
     stage.service.ports[4].node_port = None;

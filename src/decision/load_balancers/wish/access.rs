@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::json;
 use crate::{
     decision::load_balancers::{
         Reason,
-        annotations::{Given, Reader, id},
+        annotations::{Given, Lookup, Reader, id},
+        keys,
         problem::quote,
     },
     model::{
@@ -47,9 +49,10 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Option<Access> {
 fn source_ranges(reader: &mut Reader<'_>) -> Given<Access> {
     let ranges = &reader.service.source_ranges;
     if ranges.is_empty() {
-        return Given::Absent;
+        return if reader.is_missed(keys::SOURCE_RANGES) { Given::Unreadable } else { Given::Absent };
     }
     match ranges.iter().map(|text| source(text)).collect() {
+        Ok(sources) if is_everyone(&sources) => Given::Value(Access::Open),
         Ok(sources) => Given::Value(Access::List(Mode::Allow, sources)),
         Err(fix) => {
             reader.note(Reason::InvalidAnnotation, format!("in {SOURCE_RANGES}, {fix}"));
@@ -58,21 +61,28 @@ fn source_ranges(reader: &mut Reader<'_>) -> Given<Access> {
     }
 }
 
+/// Charts write `0.0.0.0/0` for "no restriction", and Kubernetes then leaves IPv6 open too.
+fn is_everyone(sources: &BTreeSet<IpNet>) -> bool {
+    let (ipv4, ipv6): (Vec<&IpNet>, Vec<_>) = sources.iter().partition(|source| source.addr().is_ipv4());
+    let covers_all = |family: &[&IpNet]| family.iter().any(|source| source.prefix_len() == 0);
+    covers_all(&ipv4) && (ipv6.is_empty() || covers_all(&ipv6))
+}
+
 /// Any key that is not known is refused: to skip a misspelt one would leave its addresses out.
 fn acl(text: &str) -> Result<Access, String> {
-    let object: Map<String, Value> = serde_json::from_str(text).map_err(|error| format!("{error}; {ACL_EXAMPLE}"))?;
+    let object = json::object(text).map_err(|error| format!("{error}; {ACL_EXAMPLE}"))?;
     let lists = Vec::from_iter(object.iter().filter(|(_, list)| !list.is_null()));
     let [(name, Value::Object(families))] = lists[..] else {
         return Err(format!("give exactly one of allowList and denyList; {ACL_EXAMPLE}"));
     };
-    let mode = match name.trim().to_lowercase().as_str() {
+    let mode = match json::fold(name).as_str() {
         "allowlist" => Mode::Allow,
         "denylist" => Mode::Deny,
         _ => return Err(format!("{} is neither allowList nor denyList", quote(name))),
     };
     let mut sources = BTreeSet::new();
     for (family, entries) in families {
-        if !matches!(family.trim().to_lowercase().as_str(), "ipv4" | "ipv6") {
+        if !matches!(json::fold(family).as_str(), "ipv4" | "ipv6") {
             return Err(format!("{} is neither ipv4 nor ipv6", quote(family)));
         }
         let entries = match entries {

@@ -1,22 +1,24 @@
 //! Each port's settings: `port-N` over the Service-wide annotations over the defaults.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use serde_json::{Map, Value};
-
+use super::{checks::Checks, port_json::PortJson};
 use crate::{
     decision::load_balancers::{
         Reason,
-        annotations::{Given, Reader, boolean, nearest, number, port_of, word},
-        problem::{quote, some_of},
+        annotations::{Given, Lookup, Reader, word},
+        keys::port_of,
+        problem::some_of,
     },
     model::balancing::{
-        ANNOTATION_PREFIX, Algorithm, Check, PortKey, PortSettings, Protocol, ProxyProtocol, ServicePort, Stickiness,
+        ANNOTATION_PREFIX, Algorithm, PortKey, PortSettings, Protocol, ProxyProtocol, ServicePort, Stickiness,
     },
 };
 
 const MAX_PORTS: usize = 1000;
-const KEYS: [&str; 6] = ["protocol", "proxy-protocol", "algorithm", "stickiness", "udp-check-port", "tls-secret-name"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortWish {
@@ -26,41 +28,25 @@ pub struct PortWish {
     proxy_protocol: Option<ProxyProtocol>,
     algorithm: Option<Algorithm>,
     stickiness: Option<Stickiness>,
-    udp_check_port: Option<u16>,
     checks: Checks,
+    health_check_node_port: Option<u16>,
     /// Only on a port that is, or may be, `https`.
     pub secret: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Checks {
-    kind: Given<Check>,
-    interval: Option<u16>,
-    timeout: Option<u16>,
-    attempts: Option<u16>,
-    passive: Option<bool>,
-    path: Option<String>,
-    body: Option<String>,
-}
-
 impl PortWish {
-    /// What could not be read comes from `current`. `None` if there is none, or if the mixture is not valid.
+    /// What could not be read comes from `current`, or else has its default.
+    ///
+    /// `None` if the mixture is not valid, or for a new port whose protocol is not known.
     pub fn settings(&self, current: Option<&PortSettings>) -> Option<PortSettings> {
-        let checks = &self.checks;
-        let default_check = if self.key.udp { Check::None } else { Check::Connection };
+        let default = PortSettings::standard(self.key.udp);
+        let kept = current.unwrap_or(&default);
         let settings = PortSettings {
             protocol: self.protocol.or(current.map(|now| now.protocol))?,
             proxy_protocol: self.proxy_protocol.or(current.map(|now| now.proxy_protocol))?,
-            algorithm: self.algorithm.or(current.map(|now| now.algorithm))?,
-            stickiness: self.stickiness.or(current.map(|now| now.stickiness))?,
-            udp_check_port: self.udp_check_port.or(current.map(|now| now.udp_check_port))?,
-            check: checks.kind.or(default_check).or(current.map(|now| now.check))?,
-            check_interval: checks.interval.or(current.map(|now| now.check_interval))?,
-            check_timeout: checks.timeout.or(current.map(|now| now.check_timeout))?,
-            check_attempts: checks.attempts.or(current.map(|now| now.check_attempts))?,
-            check_passive: !self.key.udp && checks.passive.or(current.map(|now| now.check_passive))?,
-            check_path: checks.path.as_ref().or(current.map(|now| &now.check_path))?.clone(),
-            check_body: checks.body.as_ref().or(current.map(|now| &now.check_body))?.clone(),
+            algorithm: self.algorithm.unwrap_or(kept.algorithm),
+            stickiness: self.stickiness.unwrap_or(kept.stickiness),
+            ..self.checks.settings(self.key, self.health_check_node_port, current)
         };
         settings.is_valid().then_some(settings)
     }
@@ -73,7 +59,7 @@ struct Layer {
     proxy_protocol: Given<ProxyProtocol>,
     algorithm: Given<Algorithm>,
     stickiness: Given<Stickiness>,
-    udp_check_port: Given<u16>,
+    checks: Checks,
     secret: Given<String>,
 }
 
@@ -85,7 +71,6 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Option<Vec<PortWish>> {
         return None;
     }
     let ports = usable_ports(reader);
-    let checks = checks(reader);
     let wide = service_layer(reader);
     let own = port_layers(reader, &ports);
 
@@ -100,24 +85,25 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Option<Vec<PortWish>> {
         let protocol = protocols[index];
         let key = PortKey { udp: protocol.map_or(port.key.udp, |protocol| protocol == Protocol::Udp), ..port.key };
         let own = own.get(&key.number);
-        let udp_check_port = own.map_or(Given::Absent, |own| own.udp_check_port).or_given(wide.udp_check_port);
+        let checks = own.map_or_else(|| wide.checks.clone(), |own| own.checks.clone().over(wide.checks.clone()));
+        let default = PortSettings::standard(key.udp);
         let secret = own.map_or(Given::Absent, |own| own.secret.clone());
         if protocol == Some(Protocol::Https) && secret == Given::Absent {
             let message = format!(
                 "port {0} is https and has no certificate. Add \"tls-secret-name\" to {ANNOTATION_PREFIX}port-{0}",
                 key.number
             );
-            reader.note(Reason::InvalidAnnotation, message);
+            reader.note_invalid("tls-secret-name", message);
         }
         let wish = PortWish {
             key,
             node_port: port.node_port,
             protocol,
-            proxy_protocol: proxies[index].or(ProxyProtocol::None),
-            algorithm: algorithms[index].or(Algorithm::Roundrobin),
-            stickiness: stickinesses[index].or(if key.udp { Stickiness::Session } else { Stickiness::Table }),
-            udp_check_port: if key.udp { udp_check_port.or(80) } else { Some(80) },
-            checks: checks.clone(),
+            proxy_protocol: proxies[index].or(default.proxy_protocol),
+            algorithm: algorithms[index].or(default.algorithm),
+            stickiness: stickinesses[index].or(default.stickiness),
+            checks: checks.validate(reader),
+            health_check_node_port: reader.service.health_check_node_port,
             secret: secret.value().filter(|_| protocol.is_none_or(|protocol| protocol == Protocol::Https)),
         };
         wishes.entry(key).or_insert(wish);
@@ -142,43 +128,6 @@ fn usable_ports(reader: &mut Reader<'_>) -> Vec<ServicePort> {
     ports
 }
 
-fn checks(reader: &mut Reader<'_>) -> Checks {
-    let mut checks = Checks {
-        kind: reader.read("check-type", word(&Check::ALL)),
-        interval: reader.read("check-interval", number(2..=3600)).or(5),
-        timeout: reader.read("check-timeout", number(1..=30)).or(3),
-        attempts: reader.read("check-attempts", number(1..=30)).or(2),
-        passive: reader.read("check-passive", boolean).or(true),
-        path: Some("/".into()),
-        body: reader.read("check-body", |text| Ok(text.into())).or(String::new()),
-    };
-    if checks.kind.or(Check::None).is_none_or(Check::has_path) {
-        checks.path = reader.read("check-path", path).or("/".into());
-    }
-    if checks.kind == Given::Value(Check::HttpBody) && checks.body.as_deref() == Some("") {
-        reader.refuse("check-type", "that needs check-body, the text to look for");
-        checks.kind = Given::Unreadable;
-        checks.body = None;
-    }
-    if checks.kind == Given::Unreadable {
-        checks.body = checks.body.filter(|body| !body.is_empty());
-    }
-    if let (Some(timeout), Some(interval)) = (checks.timeout, checks.interval)
-        && timeout >= interval
-    {
-        let message = format!("check-timeout is \"{timeout}\" and must be below check-interval, \"{interval}\"");
-        reader.note(Reason::InvalidAnnotation, message);
-        checks.timeout = None;
-        checks.interval = None;
-    }
-    checks
-}
-
-fn path(text: &str) -> Result<String, String> {
-    let valid = text.chars().all(|c| c.is_ascii_alphanumeric() || "/-%?&=.".contains(c));
-    valid.then(|| text.into()).ok_or_else(|| "Linode allows only letters, digits and /-%?&=. (write _ as %5F)".into())
-}
-
 fn service_layer(reader: &mut Reader<'_>) -> Layer {
     let mut proxy_protocol = reader.read("default-proxy-protocol", word(&ProxyProtocol::ALL));
     if proxy_protocol == Given::Absent {
@@ -189,71 +138,33 @@ fn service_layer(reader: &mut Reader<'_>) -> Layer {
         proxy_protocol,
         algorithm: reader.read("default-algorithm", word(&Algorithm::ALL)),
         stickiness: reader.read("default-stickiness", word(&Stickiness::ALL)),
-        udp_check_port: reader.read("udp-check-port", number(1..=u16::MAX)),
+        checks: Checks::read(reader),
         secret: Given::Absent,
     }
 }
 
 fn port_layers(reader: &mut Reader<'_>, ports: &[ServicePort]) -> BTreeMap<u16, Layer> {
-    let mut layers = BTreeMap::new();
-    for suffix in reader.service.annotations.keys() {
-        let Some(port) = port_of(suffix) else { continue };
-        if !ports.iter().any(|known| known.key.number == port) {
-            let message = format!("{ANNOTATION_PREFIX}{suffix} has no effect: the Service has no port {port}");
+    let numbers = BTreeSet::from_iter(ports.iter().map(|port| port.key.number));
+    for port in reader.service.annotations.keys().filter_map(|suffix| port_of(suffix)) {
+        if !numbers.contains(&port) {
+            let message = format!("{ANNOTATION_PREFIX}port-{port} has no effect: the Service has no port {port}");
             reader.note(Reason::SettingIgnored, message);
-            continue;
         }
-        let fields = reader.read(suffix, fields).or(BTreeMap::new());
-        for key in fields.iter().flat_map(BTreeMap::keys).filter(|key| !KEYS.contains(&key.as_str())) {
-            let nearest = nearest(key, KEYS);
-            let message = format!("{ANNOTATION_PREFIX}{suffix} has no key {}. The nearest is {nearest}", quote(key));
-            reader.note(Reason::UnknownAnnotation, message);
-        }
-        let mut json = PortJson { reader, suffix, fields };
+    }
+    let mut layers = BTreeMap::new();
+    for port in numbers {
+        let mut json = PortJson::new(reader, port);
         let layer = Layer {
             protocol: json.read("protocol", word(&Protocol::ALL)),
             proxy_protocol: json.read("proxy-protocol", word(&ProxyProtocol::ALL)),
             algorithm: json.read("algorithm", word(&Algorithm::ALL)),
             stickiness: json.read("stickiness", word(&Stickiness::ALL)),
-            udp_check_port: json.read("udp-check-port", number(1..=u16::MAX)),
+            checks: Checks::read(&mut json),
             secret: json.read("tls-secret-name", secret_name),
         };
         layers.insert(port, layer);
     }
     layers
-}
-
-/// The keys in lower case, and every value as text, so that `80` is as good as `"80"`.
-fn fields(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let object: Map<String, Value> = serde_json::from_str(text)
-        .map_err(|error| format!(r#"{error}; write it like {{"protocol": "https", "tls-secret-name": "tls"}}"#))?;
-    let as_text = |value: Value| match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.trim().into(),
-        other => other.to_string(),
-    };
-    Ok(object.into_iter().map(|(key, value)| (key.trim().to_lowercase(), as_text(value))).collect())
-}
-
-struct PortJson<'a, 'b> {
-    reader: &'a mut Reader<'b>,
-    suffix: &'a str,
-    fields: Option<BTreeMap<String, String>>,
-}
-
-impl PortJson<'_, '_> {
-    fn read<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Given<T> {
-        let Some(fields) = &self.fields else { return Given::Unreadable };
-        let Some(text) = fields.get(key).filter(|text| !text.is_empty()) else { return Given::Absent };
-        match parse(text) {
-            Ok(value) => Given::Value(value),
-            Err(fix) => {
-                let message = format!("{key} in {ANNOTATION_PREFIX}{} is {}: {fix}", self.suffix, quote(text));
-                self.reader.note(Reason::InvalidAnnotation, message);
-                Given::Unreadable
-            }
-        }
-    }
 }
 
 /// The name goes into a URL, and must not reach another namespace.
@@ -334,7 +245,7 @@ impl Fit<'_> {
                     None => format!("{ANNOTATION_PREFIX}default-{name}"),
                 };
                 let choices = some_of(allowed(protocol));
-                reader.note(Reason::InvalidAnnotation, format!("{place} is \"{value}\": {protocol} takes {choices}"));
+                reader.note_invalid(name, format!("{place} is \"{value}\": {protocol} takes {choices}"));
                 Given::Unreadable
             };
             let from_port = fitting(self.own.get(&number).map_or(Given::Absent, &field), Some(number));

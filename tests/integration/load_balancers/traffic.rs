@@ -1,0 +1,61 @@
+//! A Service with an address carries traffic, or says why not.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::stage::{OFFICE, Stage};
+use crate::support::services::{PREFIX, load_balancer};
+
+#[tokio::test]
+async fn the_spec_decides_the_family_the_address_and_the_check_of_a_local_port() -> Result<()> {
+    let stage = Stage::new().await?;
+    stage.account(|account| account.reserved.insert("203.0.113.50".into()));
+    let spec = json!({"ipFamilies": ["IPv6"], "externalTrafficPolicy": "Local", "loadBalancerIP": "203.0.113.50"});
+    let made = stage.expose_with("web", &["53/udp"], json!({"nodebalancer-type": "premium"}), spec).await?;
+    stage.expose("four", &["80/tcp"], json!({"enable-ipv6-backends": "true"})).await?;
+    let _controller = stage.run(&[])?;
+
+    let web = stage.balancer("web").await?;
+    assert_eq!((web.text("ipv4"), web.backends("53/udp")), ("203.0.113.50", vec!["[2001:db8::1]", "[2001:db8::2]"]));
+    assert_eq!(web.port("53/udp").map(|port| &port.row["udp_check_port"]), Some(&made["spec"]["healthCheckNodePort"]));
+    assert_eq!(stage.service("web").await?["status"]["loadBalancer"]["ingress"][1]["ip"], web.row["ipv6"]);
+    stage.warned("four", "WrongIpFamily", &["spec.ipFamilies"]).await?;
+    assert_eq!(stage.writes(), ["POST /nodebalancers"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_would_be_too_open_or_too_large_waits() -> Result<()> {
+    let stage = Stage::new().await?;
+    let keys = [
+        ("prefix", "service.beta.kubernetes.io/linode-load-balancer-firewall-acl".into()),
+        ("letters", format!("{PREFIX}Firewall-ACL")),
+    ];
+    for (name, key) in &keys {
+        let mut service = load_balancer(name, &["80/tcp"], &json!({}));
+        service["metadata"]["annotations"][key] = OFFICE.into();
+        stage.services.create(&Default::default(), &serde_json::from_value(service)?).await?;
+    }
+    stage.expose("large", &["80/tcp"], json!({"backend-ipv4-range": "10.7.128.0/24"})).await?;
+    let _controller =
+        stage.run(&["--vpc-names=cluster", "--cluster-cidr=10.7.0.0/16", "--node-cidr-mask-size-ipv4=26"])?;
+    for (name, key) in &keys {
+        stage.warned(name, "InvalidAnnotation", &[key, &format!("Write {PREFIX}firewall-acl")]).await?;
+    }
+    stage.warned("large", "InvalidAnnotation", &["at most a /26"]).await?;
+    assert_eq!(stage.writes(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_event_names_the_label_that_excludes_every_node() -> Result<()> {
+    const LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+    let stage = Stage::new().await?;
+    for node in ["node-1", "node-2"] {
+        stage.patch(node, json!({"metadata": {"labels": {LABEL: ""}}})).await?;
+    }
+    stage.expose("web", &["80/tcp"], json!({})).await?;
+    let _controller = stage.run(&[])?;
+    stage.warned("web", "NoBackends", &[LABEL, "node-1, node-2"]).await?;
+    Ok(())
+}
