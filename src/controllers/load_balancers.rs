@@ -5,6 +5,7 @@
 
 mod certificates;
 mod echoes;
+mod hints;
 mod knowledge;
 mod members;
 mod pass;

@@ -45,6 +45,11 @@ fn collection(route: &'static str, balancer: BalancerId) -> Endpoint {
     Endpoint::paged(route, Scope::NodeBalancers).at(balancer.0)
 }
 
+/// Linode allows ten of these requests a minute.
+fn reserved(ip: IpAddr) -> Endpoint {
+    Endpoint { has_own_limit: true, ..Endpoint::single("/networking/reserved/ips/{id}", Scope::Ips).at(ip) }
+}
+
 impl Client {
     /// Every NodeBalancer, or at least the one with this label.
     pub async fn balancers(&self, turn: &Turn, label: Option<&str>) -> Result<Vec<Balancer>, Error> {
@@ -116,11 +121,14 @@ impl Client {
         self.delete(turn, endpoint("/nodebalancers/{id}", id)).await
     }
 
+    /// What a reserved address is assigned to, in words.
+    pub async fn holder_of(&self, turn: &Turn, ip: IpAddr) -> Result<Option<String>, Error> {
+        Ok(self.object::<wire::ReservedRow>(turn, reserved(ip)).await?.holder())
+    }
+
     /// An address that is not reserved counts as done.
     pub async fn unreserve(&self, turn: &Turn, ip: IpAddr) -> Written<()> {
-        let endpoint = Endpoint::single("/networking/reserved/ips/{id}", Scope::Ips).at(ip);
-        // Linode allows ten of these a minute.
-        match self.delete(turn, Endpoint { has_own_limit: true, ..endpoint }).await {
+        match self.delete(turn, reserved(ip)).await {
             Written::Refused(Error::NotFound) => Written::Done(()),
             other => other,
         }

@@ -114,6 +114,10 @@ impl Client {
         token.generation
     }
 
+    pub fn is_beta(&self) -> bool {
+        self.base_url.ends_with("beta")
+    }
+
     pub fn token_state(&self) -> TokenState {
         self.token.borrow().state
     }

@@ -45,7 +45,7 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Throttled | Self::Timeout(_) | Self::Transport(_) | Self::Decode(_) => true,
-            Self::Refused { status, reason } => matches!(status, 408 | 500..) || reason == "Linode busy.",
+            Self::Refused { status, reason } => matches!(status, 408 | 500..) || reason.ends_with("Linode busy."),
             // Linode's load balancer answers 400 with an HTML page when it is overloaded.
             Self::Status(status) => matches!(status, 400 | 408 | 500..),
             _ => false,

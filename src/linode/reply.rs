@@ -19,7 +19,8 @@ pub(super) fn check_status(reply: &Reply, scope: Option<Scope>, bearer: &Bearer)
         return Ok(());
     }
     let token_is_known = headers.get("X-OAuth-Scopes").is_some_and(|scopes| scopes != "unknown");
-    Err(match (status, wire::error_reason(reply.body()).map(|reason| bearer.scrub(&reason))) {
+    let entries = wire::error_entries(reply.body());
+    Err(match (status, entries.first().map(|entry| bearer.scrub(&entry.reason))) {
         (300..=399, _) => Error::Redirect(status),
         (429, _) => Error::Throttled,
         (_, None) => Error::Status(status),
@@ -29,8 +30,18 @@ pub(super) fn check_status(reply: &Reply, scope: Option<Scope>, bearer: &Bearer)
         (401, _) => Error::BadToken,
         (403, Some(reason)) => Error::Forbidden(reason),
         (404, Some(reason)) if reason.eq_ignore_ascii_case("Not found") => Error::NotFound,
-        (_, Some(reason)) => Error::Refused { status, reason },
+        (_, Some(_)) => Error::Refused { status, reason: describe(&entries, bearer) },
     })
+}
+
+/// Each reason with its field. A list of backends can have an entry for every one.
+fn describe(entries: &[wire::ErrorEntry], bearer: &Bearer) -> String {
+    const SHOWN: usize = 8;
+    let mut parts = Vec::from_iter(entries.iter().take(SHOWN).map(|entry| bearer.scrub(&entry.to_string())));
+    if entries.len() > SHOWN {
+        parts.push(format!("and {} more", entries.len() - SHOWN));
+    }
+    parts.join("; ")
 }
 
 pub(super) fn rate_report(headers: &HeaderMap) -> Option<Report> {

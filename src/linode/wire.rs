@@ -46,17 +46,29 @@ impl<T: DeserializeOwned> Page<T> {
     }
 }
 
-/// The first reason in Linode's error envelope; `None` for any other body.
-pub fn error_reason(body: &[u8]) -> Option<String> {
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+pub struct ErrorEntry {
+    pub reason: String,
+    /// Such as `configs[0].nodes[1].address`.
+    pub field: Option<String>,
+}
+
+impl std::fmt::Display for ErrorEntry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.field.as_deref() {
+            None | Some("") => f.write_str(&self.reason),
+            Some(field) => write!(f, "{field}: {}", self.reason),
+        }
+    }
+}
+
+/// The entries of Linode's error envelope. Any other body has none.
+pub fn error_entries(body: &[u8]) -> Vec<ErrorEntry> {
     #[derive(Deserialize)]
     struct Envelope {
-        errors: Vec<Entry>,
+        errors: Vec<ErrorEntry>,
     }
-    #[derive(Deserialize)]
-    struct Entry {
-        reason: String,
-    }
-    Some(serde_json::from_slice::<Envelope>(body).ok()?.errors.into_iter().next()?.reason)
+    serde_json::from_slice::<Envelope>(body).map_or_else(|_| Vec::new(), |envelope| envelope.errors)
 }
 
 /// An address field, with or without a prefix.

@@ -55,7 +55,12 @@ pub(super) async fn carry_out(state: &State<'_>, service: &Service, chain: &[Wri
             Written::Unknown(error) => ("unknown", error),
         };
         state.shared.metrics.balancer_write(write.action(), outcome);
-        let failure = reject(state, write, &error, is_refusal);
+        let mut failure = reject(state, write, &error, is_refusal);
+        if failure.is_invalid {
+            let turn = Turn::waiting(Lane::FollowUp);
+            failure.problem.message +=
+                &super::hints::after_refusal(state.shared.inventory.client(), &turn, write).await;
+        }
         let is_about_the_write = failure.is_invalid;
         failures.push(failure);
         undone.push(write);

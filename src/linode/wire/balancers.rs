@@ -141,6 +141,25 @@ impl VpcLinkRow {
     }
 }
 
+#[derive(Deserialize)]
+pub struct ReservedRow {
+    assigned_entity: Option<Holder>,
+}
+
+#[derive(Deserialize)]
+struct Holder {
+    id: u64,
+    #[serde(rename = "type")]
+    kind: String,
+    label: String,
+}
+
+impl ReservedRow {
+    pub fn holder(self) -> Option<String> {
+        self.assigned_entity.map(|it| format!("{} {} ({})", it.kind.escape_debug(), it.id, it.label.escape_debug()))
+    }
+}
+
 /// Any reply with an ID.
 #[derive(Deserialize)]
 pub struct Created {

@@ -132,7 +132,7 @@ pub fn rules_body(filter: &Filter, label: &str, service: &str) -> Value {
             }));
         }
     }
-    json!({ "inbound": inbound, "inbound_policy": policy, "outbound": null, "outbound_policy": "ACCEPT" })
+    json!({ "inbound": inbound, "inbound_policy": policy, "outbound": [], "outbound_policy": "ACCEPT" })
 }
 
 #[cfg(test)]

@@ -132,10 +132,10 @@ fn a_body_that_is_no_page_is_not_an_empty_one() {
 
 #[test]
 fn only_linode_s_envelope_has_a_reason() {
-    let body = br#"{"errors":[{"reason":"Not found","field":null},{"reason":"Second"}]}"#;
-    assert_eq!(error_reason(body).as_deref(), Some("Not found"));
+    let body = br#"{"errors":[{"reason":"Not found","field":null},{"reason":"Second","field":"label"}]}"#;
+    assert_eq!(Vec::from_iter(error_entries(body).iter().map(ToString::to_string)), ["Not found", "label: Second"]);
     for body in ["<html>404</html>", "{}", r#"{"errors":[]}"#] {
-        assert_eq!(error_reason(body.as_bytes()), None, "{body}");
+        assert_eq!(error_entries(body.as_bytes()), [], "{body}");
     }
 }
 

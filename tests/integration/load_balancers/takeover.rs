@@ -51,7 +51,7 @@ async fn what_the_go_ccm_left_right_gets_no_write_and_goes_with_its_service() ->
         "action": "ACCEPT", "protocol": "TCP", "ports": "443,80", "addresses": {"ipv4": ["198.51.100.0/24"]},
         "label": "ACCEPT-web", "description": "Created by linode-ccm: ccm-078cweb, for web",
     });
-    let rules = json!({"inbound": [rule], "inbound_policy": "DROP", "outbound": null, "outbound_policy": "ACCEPT"});
+    let rules = json!({"inbound": [rule], "inbound_policy": "DROP", "outbound_policy": "ACCEPT"});
     let firewall = stage.edit("POST", "/networking/firewalls", &json!({"label": "ccm-078cweb", "rules": rules}));
     let https = json!({"protocol": "https", "stickiness": "table", "ssl_cert": pair.certificate, "ssl_key": pair.key});
     inherit(&stage, &service, &[json!({}), https], json!({"firewall_id": firewall["id"]})).await?;

@@ -4,7 +4,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::stage::{OFFICE, Stage};
-use crate::support::services::{PREFIX, load_balancer};
+use crate::support::{
+    Fault,
+    linode::Reply,
+    services::{PREFIX, load_balancer},
+};
 
 #[tokio::test]
 async fn the_spec_decides_the_family_the_address_and_the_check_of_a_local_port() -> Result<()> {
@@ -57,5 +61,25 @@ async fn the_event_names_the_label_that_excludes_every_node() -> Result<()> {
     stage.expose("web", &["80/tcp"], json!({})).await?;
     let _controller = stage.run(&[])?;
     stage.warned("web", "NoBackends", &[LABEL, "node-1, node-2"]).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refusal_is_quoted_whole_with_what_may_lie_behind_it() -> Result<()> {
+    let stage = Stage::new().await?;
+    stage.account(|account| account.reserved.insert("203.0.113.50".into()));
+    stage.expose("web", &["53/udp"], json!({"nodebalancer-type": "premium", "reserved-ipv4": "203.0.113.50"})).await?;
+    let errors = json!({"errors": [
+        {"field": "configs[0].protocol", "reason": "Invalid protocol"},
+        {"field": "configs[0].stickiness", "reason": "Invalid stickiness"},
+    ]});
+    let refusal = Reply { status: 400, ..Reply::json(errors) };
+    stage.linode.fail(move |request| request.is_write().then(|| Fault::Reply(refusal.clone())));
+    let _controller = stage.run(&["--vpc-names=cluster"])?;
+    let reasons = "configs[0].protocol: Invalid protocol; configs[0].stickiness: Invalid stickiness";
+    stage.warned("web", "LinodeRequestFailed", &[reasons, "UDP may need LINODE_API_VERSION=v4beta"]).await?;
+
+    stage.edit("POST", "/nodebalancers", &json!({"label": "other", "region": "us-ord", "ipv4": "203.0.113.50"}));
+    stage.warned("web", "LinodeRequestFailed", &["203.0.113.50 is in use by nodebalancer", "(other)"]).await?;
     Ok(())
 }

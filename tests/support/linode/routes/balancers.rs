@@ -20,6 +20,7 @@ pub const ROUTES: &[Route] = &[
     Route::write("POST", "/nodebalancers", create).scope(SCOPE),
     Route::write("PUT", "/nodebalancers/{id}", update).scope(SCOPE),
     Route::write("DELETE", "/nodebalancers/{id}", delete).scope(SCOPE),
+    Route::single("/networking/reserved/ips/{address}", get_reserved).scope("ips"),
     Route::write("DELETE", "/networking/reserved/ips/{address}", unreserve).scope("ips"),
 ];
 
@@ -177,6 +178,13 @@ fn delete(account: &mut Account, call: &Call) -> Option<Reply> {
     }
     announce(account, "delete", id);
     answer(Ok(json!({})))
+}
+
+fn get_reserved(account: &mut Account, call: &Call) -> Option<Reply> {
+    let address = account.balancing.reserved.get(call.request.path.rsplit('/').next()?)?;
+    let holder = account.balancing.balancers.values().find(|balancer| balancer.text("ipv4") == address);
+    let entity = holder.map(|it| json!({"id": it.id, "type": "nodebalancer", "label": it.row["label"]}));
+    Some(Reply::json(json!({"address": address, "reserved": true, "assigned_entity": entity})))
 }
 
 fn unreserve(account: &mut Account, call: &Call) -> Option<Reply> {

@@ -78,6 +78,7 @@ fn validate_label(state: &Balancing, label: &str) -> Checked {
 
 fn validate_rules(rules: &Value) -> Checked {
     require(rules["inbound_policy"].is_string() && rules["outbound_policy"].is_string(), "Both policies are required")?;
+    require(rules.get("outbound").is_none_or(Value::is_array), "outbound must be a list")?;
     require(list(&rules["inbound"]).len() + list(&rules["outbound"]).len() <= 25, "Too many rules")?;
     for rule in list(&rules["inbound"]) {
         let mut addresses = 0;
