@@ -295,6 +295,9 @@ impl<'a> Controller<'a> {
                 if let Some(id) = findings.unread {
                     self.rereads.details(id, is_pressing);
                 }
+                if let Some((id, after)) = findings.recheck {
+                    self.rereads.recheck(id, after);
+                }
                 self.reports.set(&key, &findings);
                 if findings.retry == Retry::Never {
                     return self.queue.done(key);

@@ -8,6 +8,7 @@ mod annotations;
 mod backends;
 mod creation;
 mod firewalls;
+mod health;
 mod identity;
 mod keys;
 mod marks;

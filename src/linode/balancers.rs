@@ -1,6 +1,6 @@
 //! Reading and changing NodeBalancers.
 
-use std::{net::IpAddr, num::NonZeroU64};
+use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU64};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
@@ -14,7 +14,9 @@ use super::{
     wire::balancers::{self as wire, BalancerRow, ConfigRow, Created, NodeRow, VpcLinkRow},
     writes::{Repeat, Write},
 };
-use crate::model::balancing::{Backend, Balancer, BalancerId, Details, FirewallId, NewBalancer, PortKey, PortSpec};
+use crate::model::balancing::{
+    Backend, Balancer, BalancerId, Details, FirewallId, NewBalancer, PortKey, PortSpec, Tally,
+};
 
 const PARALLEL_PORTS: usize = 4;
 
@@ -94,6 +96,12 @@ impl Client {
             backend_subnet = links.iter().find(|link| link.is_backend()).map(|link| link.subnet_id);
         }
         Ok(Details { backend_subnet, configs: ports.into_iter().map(|(key, config, _)| (key, config)).collect() })
+    }
+
+    /// How many backends of each port are up. It is one request, however many ports there are.
+    pub async fn port_tallies(&self, turn: &Turn, id: BalancerId) -> Result<BTreeMap<PortKey, Tally>, Error> {
+        let rows: Vec<ConfigRow> = self.collect(turn, collection("/nodebalancers/{id}/configs", id)).await?;
+        Ok(rows.into_iter().map(ConfigRow::into_config).map(|(port, config)| (port, config.tally)).collect())
     }
 
     pub async fn create_balancer(

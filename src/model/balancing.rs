@@ -5,6 +5,7 @@ mod firewall;
 mod port;
 mod record;
 mod service;
+mod tally;
 
 pub use balancer::{Balancer, BalancerId, Details, Kind, NewBalancer, VpcLink};
 pub use firewall::{FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, NewFirewall};
@@ -14,3 +15,4 @@ pub use port::{
 };
 pub use record::{Record, StoredRecord};
 pub use service::{ANNOTATION_PREFIX, Ingress, Marks, Service, ServicePort};
+pub use tally::{Tally, TallyAge};

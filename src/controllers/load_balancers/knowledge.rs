@@ -208,6 +208,12 @@ impl<'a> Knowledge<'a> {
         Ok(())
     }
 
+    pub(super) async fn read_tallies(&self, id: BalancerId, lane: Lane) -> Result<(), Error> {
+        let tallies = self.client.port_tallies(&Turn::waiting(lane), id).await?;
+        self.account_mut().set_tallies(id, &tallies);
+        Ok(())
+    }
+
     fn set_details(&self, id: BalancerId, mut details: Details) {
         let mut labels = self.labels.borrow_mut();
         let mut account = self.account_mut();

@@ -34,6 +34,7 @@ pub(super) struct Findings {
     pub problems: Vec<Problem>,
     /// Its details are to be read.
     pub unread: Option<BalancerId>,
+    pub recheck: Option<(BalancerId, std::time::Duration)>,
     pub retry: Retry,
 }
 
@@ -255,7 +256,14 @@ impl Pass<'_> {
         } else {
             BalancerState::Ready
         };
-        Findings { subject: self.subject(), state, problems: plan.problems, unread, retry }
+        Findings {
+            subject: self.subject(),
+            state,
+            problems: plan.problems,
+            unread,
+            recheck: plan.balancer.zip(plan.recheck),
+            retry,
+        }
     }
 }
 

@@ -26,6 +26,8 @@ enum Target {
     /// Although they are known.
     Audit(BalancerId),
     Firewall(FirewallId),
+    /// How many backends of each port are up.
+    Tallies(BalancerId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +45,7 @@ pub(super) struct Reread {
 
 impl Reread {
     pub fn balancer(self) -> Option<BalancerId> {
-        if let Target::Details(id) | Target::Audit(id) = self.target { Some(id) } else { None }
+        if let Target::Details(id) | Target::Audit(id) | Target::Tallies(id) = self.target { Some(id) } else { None }
     }
 
     pub async fn make(self, knowledge: &Knowledge<'_>) -> Result<(), Error> {
@@ -52,6 +54,7 @@ impl Reread {
             Target::Listing => knowledge.list(lane).await,
             Target::Details(id) if knowledge.account().has_details(id) => Ok(()),
             Target::Details(id) | Target::Audit(id) => knowledge.read_details(id, lane).await,
+            Target::Tallies(id) => knowledge.read_tallies(id, lane).await,
             Target::Firewall(id) => {
                 while !knowledge.read_firewall(id).await? {}
                 Ok(())
@@ -78,6 +81,7 @@ pub(super) struct Rereads {
     next_listing: Instant,
     next_audit: Instant,
     last_audited: Option<BalancerId>,
+    rechecks: crate::timers::Timers<BalancerId>,
 }
 
 impl Rereads {
@@ -91,12 +95,19 @@ impl Rereads {
             next_listing: now + LISTING_INTERVAL,
             next_audit: now + 2 * SLOW_PACE,
             last_audited: None,
+            rechecks: Default::default(),
         }
     }
 
     pub fn details(&mut self, id: BalancerId, is_pressing: bool) {
         let line = if is_pressing { &mut self.pressing } else { &mut self.survey };
         line.queue.add(Target::Details(id));
+    }
+
+    /// A later call never puts it off, or Nodes that keep changing would.
+    pub fn recheck(&mut self, id: BalancerId, after: Duration) {
+        let at = Instant::now() + after;
+        self.rechecks.set(id, self.rechecks.due(&id).map_or(at, |due| due.min(at)));
     }
 
     pub fn firewall(&mut self, id: FirewallId) {
@@ -128,6 +139,7 @@ impl Rereads {
                     self.next_listing = Instant::now() + LISTING_INTERVAL;
                     (Some(Target::Listing), Origin::SlowPass)
                 }
+                id = self.rechecks.next() => (Some(Target::Tallies(id)), Origin::SlowPass),
                 () = sleep_until(self.next_audit) => (self.next_to_audit(knowledge), Origin::SlowPass),
             };
             if let Some(target) = target {

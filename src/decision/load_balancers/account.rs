@@ -20,6 +20,8 @@ pub struct Account {
     pub details: BTreeMap<BalancerId, Details>,
     pub firewalls: BTreeMap<FirewallId, Firewall>,
     pub vpcs: Vec<Vpc>,
+    /// Those that we have created, until their health checks have had time.
+    pub unchecked: std::collections::BTreeSet<BalancerId>,
 }
 
 /// What a write's reply tells beyond what was sent.
@@ -67,6 +69,7 @@ impl Account {
     pub fn forget(&mut self, balancer: BalancerId) {
         self.balancers.remove(&balancer);
         self.details.remove(&balancer);
+        self.unchecked.remove(&balancer);
         self.attach_only(balancer, &[]);
     }
 
@@ -85,6 +88,7 @@ impl Account {
         match (write, outcome) {
             (Write::Create(_, firewall), Outcome::Balancer(balancer)) => {
                 self.attach(balancer.id, firewall.as_slice());
+                self.unchecked.insert(balancer.id);
                 self.balancers.insert(balancer.id, balancer);
             }
             (Write::Update { balancer, tags, throttle }, _) => {
@@ -151,9 +155,11 @@ fn apply_to_port(details: &mut Details, port: PortKey, write: &PortWrite, outcom
             chain: None,
             backends: Vec::new(),
             refuses_rebuild: false,
+            tally: Default::default(),
         });
     }
     let Some(config) = details.configs.get_mut(&port) else { return };
+    super::health::note_write(config, write);
     match write {
         PortWrite::Open(spec) | PortWrite::Configure(spec) => configure(config, spec),
         PortWrite::Close => _ = details.configs.remove(&port),

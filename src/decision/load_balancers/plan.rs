@@ -57,6 +57,8 @@ pub struct Plan {
     /// The end of the NodeBalancers that the Service has left. A later plan has these as a chain.
     pub afterwards: Vec<Write>,
     pub problems: Vec<Problem>,
+    /// After this long, the ports of `balancer` are to be counted for [`Account::set_tallies`].
+    pub recheck: Option<std::time::Duration>,
 }
 
 impl Plan {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{PortWrite, Problem, Reason, Scene, backends::Pool, wish::PortWish};
 use crate::{
     fingerprint,
-    model::balancing::{Certificate, Config, Kind, PortSpec, Protocol},
+    model::balancing::{Certificate, Config, Kind, PortSettings, PortSpec, Protocol, Stickiness},
 };
 
 fn certificate(scene: &Scene<'_>, port: &PortWish) -> Option<Arc<Certificate>> {
@@ -28,7 +28,8 @@ pub(super) fn new_spec(
         problems.push(Problem::new(Reason::UnsupportedPort, message));
         return None;
     }
-    let spec = PortSpec { settings: port.settings(None)?, certificate: certificate(scene, port) };
+    let spec =
+        PortSpec { settings: port.settings(None)?, certificate: certificate(scene, port), clears_stickiness: false };
     is_whole(&spec).then_some(spec)
 }
 
@@ -39,7 +40,10 @@ pub(super) fn next_spec(scene: &Scene<'_>, port: &PortWish, config: &Config) -> 
     let settings = port.settings(Some(&config.settings));
     let settings = settings.filter(|settings| settings.protocol != Protocol::Https || can_be_https);
     let settings = settings.unwrap_or_else(|| config.settings.clone());
-    PortSpec { certificate: certificate.filter(|_| settings.protocol == Protocol::Https), settings }
+    let stays_tcp = settings.protocol == Protocol::Tcp && config.settings.protocol == Protocol::Tcp;
+    let clears_stickiness =
+        stays_tcp && settings.stickiness == Stickiness::None && config.settings.stickiness != Stickiness::None;
+    PortSpec { certificate: certificate.filter(|_| settings.protocol == Protocol::Https), settings, clears_stickiness }
 }
 
 /// Whether it can be sent in full. Nothing says that a rebuild keeps the fields that it leaves out.
@@ -58,11 +62,26 @@ pub(super) fn updating(spec: &PortSpec, node_port: Option<u16>, config: &Config,
         certificate.fingerprint != config.fingerprint
             || config.chain.is_some_and(|chain| chain != fingerprint(&certificate.chain))
     });
-    let differs = renewed || spec.settings.in_effect() != config.settings.in_effect();
+    let differs = renewed || spec.clears_stickiness || spec.settings.in_effect() != config.settings.in_effect();
     let rebuild = Some(spec).filter(|spec| is_whole(spec) && !config.refuses_rebuild);
     let mut writes = node_port.map_or_else(Vec::new, |node_port| pool.writes(&config.backends, node_port, rebuild));
     if differs && spec.settings.is_valid() && !matches!(writes[..], [PortWrite::Rebuild(..)]) {
         writes.insert(0, PortWrite::Configure(spec.clone()));
     }
+    writes.splice(0..0, clearing_stickiness(spec, config));
     writes
+}
+
+/// A port that turns to `tcp` would keep its stickiness. Linode may refuse that field on `tcp`, so it is cleared first.
+fn clearing_stickiness(spec: &PortSpec, config: &Config) -> Option<PortWrite> {
+    let now = &config.settings;
+    if spec.settings.protocol != Protocol::Tcp || now.protocol == Protocol::Tcp || now.stickiness == Stickiness::None {
+        return None;
+    }
+    let settings = PortSettings { stickiness: Stickiness::None, ..now.clone() };
+    settings.is_valid().then_some(PortWrite::Configure(PortSpec {
+        settings,
+        certificate: None,
+        clears_stickiness: false,
+    }))
 }

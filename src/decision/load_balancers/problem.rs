@@ -18,6 +18,8 @@ pub enum Reason {
     NoBackends,
     NodesLeftOut,
     WrongIpFamily,
+    BackendsDown,
+    NoHealthCheck,
     FirewallNotApplied,
     AccountNotConfirmed,
     LinodeRequestFailed,
@@ -27,7 +29,14 @@ pub enum Reason {
 impl Reason {
     /// False for advice: the Service gets what it asks for, as far as anything can give it.
     pub fn is_failure(self) -> bool {
-        !matches!(self, Self::UnknownAnnotation | Self::SettingIgnored | Self::SettingFixedForLife | Self::NodesLeftOut)
+        !matches!(
+            self,
+            Self::UnknownAnnotation
+                | Self::SettingIgnored
+                | Self::SettingFixedForLife
+                | Self::NodesLeftOut
+                | Self::NoHealthCheck
+        )
     }
 }
 

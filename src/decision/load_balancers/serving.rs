@@ -98,6 +98,7 @@ fn converge(scene: &Scene<'_>, balancer: &Balancer, details: &Details, plan: &mu
     let path = path(scene, details);
     plan.placement = Some((balancer.region.clone(), path));
     plan.problems.extend(fixed_for_life(scene, balancer, path));
+    super::health::report(scene, balancer.id, details, plan);
     let Some(wanted) = &scene.wish.ports else { return false };
     let pool = Pool::new(scene, &balancer.region, path, balancer.kind, &mut plan.problems);
     let on_port = |port: PortKey, writes: Vec<PortWrite>| {

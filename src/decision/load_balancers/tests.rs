@@ -3,6 +3,7 @@
 mod annotations;
 mod backends;
 mod firewalls;
+mod health;
 mod keys;
 mod lifecycle;
 mod properties;

@@ -16,6 +16,7 @@ use std::{
 };
 
 pub(super) use access::Access;
+pub(super) use checks::LOCAL_PATH;
 use ipnet::IpNet;
 pub(super) use ports::PortWish;
 

@@ -10,7 +10,7 @@ use super::Host;
 use crate::model::address::is_linode_private;
 use crate::model::balancing::{
     Algorithm, Backend, Balancer, BalancerId, Check, Config, FirewallId, Kind, NewBalancer, PortKey, PortSettings,
-    PortSpec, Protocol, ProxyProtocol, Stickiness, VpcLink,
+    PortSpec, Protocol, ProxyProtocol, Stickiness, Tally, VpcLink,
 };
 
 #[derive(Deserialize)]
@@ -72,6 +72,14 @@ pub struct ConfigRow {
     check_body: Option<String>,
     udp_check_port: Option<u16>,
     ssl_fingerprint: Option<String>,
+    nodes_status: Option<NodesStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodesStatus {
+    up: u32,
+    down: u32,
 }
 
 impl ConfigRow {
@@ -94,7 +102,20 @@ impl ConfigRow {
         };
         let key = PortKey { number: self.port, udp: settings.protocol == Protocol::Udp };
         let fingerprint = trimmed(self.ssl_fingerprint).replace(':', "").to_lowercase();
-        (key, Config { id: self.id, settings, fingerprint, chain: None, backends: Vec::new(), refuses_rebuild: false })
+        let NodesStatus { up, down } = self.nodes_status.unwrap_or_default();
+        let tally = Tally::new(up, down);
+        (
+            key,
+            Config {
+                id: self.id,
+                settings,
+                fingerprint,
+                chain: None,
+                backends: Vec::new(),
+                refuses_rebuild: false,
+                tally,
+            },
+        )
     }
 }
 
@@ -194,7 +215,7 @@ fn link_body(link: &VpcLink) -> Value {
 }
 
 /// Has every field that is compared later, because Linode's defaults differ from its documentation.
-pub fn config_body(port: PortKey, PortSpec { settings, certificate }: &PortSpec) -> Value {
+pub fn config_body(port: PortKey, PortSpec { settings, certificate, clears_stickiness }: &PortSpec) -> Value {
     let mut body = json!({
         "port": port.number,
         "proxy_protocol": settings.proxy_protocol.to_string(),
@@ -208,7 +229,8 @@ pub fn config_body(port: PortKey, PortSpec { settings, certificate }: &PortSpec)
     // Naming `https` demands a certificate. Leaving out both keeps the present one.
     let keeps_certificate = settings.protocol == Protocol::Https && certificate.is_none();
     put(&mut body, "protocol", (!keeps_certificate).then(|| settings.protocol.to_string()));
-    put(&mut body, "stickiness", (settings.protocol != Protocol::Tcp).then(|| settings.stickiness.to_string()));
+    let has_stickiness = settings.protocol != Protocol::Tcp || *clears_stickiness;
+    put(&mut body, "stickiness", has_stickiness.then(|| settings.stickiness.to_string()));
     put(&mut body, "check_path", settings.check.has_path().then_some(settings.check_path.as_str()));
     put(&mut body, "check_body", (settings.check == Check::HttpBody).then_some(settings.check_body.as_str()));
     put(&mut body, "udp_check_port", port.udp.then_some(settings.udp_check_port));

@@ -13,6 +13,8 @@ use secrecy::SecretString;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use strum::{Display, EnumString};
 
+use super::Tally;
+
 /// TCP and UDP can share a number, and `tcp`, `http` and `https` cannot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, DeserializeFromStr, SerializeDisplay)]
 pub struct PortKey {
@@ -240,6 +242,8 @@ impl Eq for Certificate {}
 pub struct PortSpec {
     pub settings: PortSettings,
     pub certificate: Option<Arc<Certificate>>,
+    /// `stickiness: none` is sent although the port is `tcp`, where Linode may refuse or ignore that field.
+    pub clears_stickiness: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -272,6 +276,7 @@ pub struct Config {
     pub backends: Vec<Backend>,
     /// Linode has refused a whole list of backends, perhaps for one of them or for a lock.
     pub refuses_rebuild: bool,
+    pub tally: Tally,
 }
 
 impl Config {
@@ -280,6 +285,7 @@ impl Config {
         if self.fingerprint == before.fingerprint {
             self.chain = before.chain;
         }
+        self.tally = self.tally.read_after(before.tally);
         // A whole list that does not read back as it was sent would be sent again for ever.
         let was_sent_whole = before.backends.iter().any(|backend| backend.id.is_none());
         let outline = |config: &Self| BTreeSet::from_iter(config.backends.iter().map(|it| (it.address(), it.standard)));

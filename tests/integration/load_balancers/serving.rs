@@ -83,7 +83,11 @@ async fn each_changed_setting_reaches_linode() -> Result<()> {
             "80/tcp",
             json!({"protocol": "https", "stickiness": "table"}),
         ),
-        (json!({"port-80": null}), "80/tcp", json!({"protocol": "tcp", "proxy_protocol": "none"})),
+        (
+            json!({"port-80": null}),
+            "80/tcp",
+            json!({"protocol": "tcp", "proxy_protocol": "none", "stickiness": "none"}),
+        ),
         (json!({"check-type": "http", "check-path": "/up"}), "80/tcp", json!({"check": "http", "check_path": "/up"})),
         (
             json!({"check-type": "http_body", "check-body": "ok"}),

@@ -7,7 +7,9 @@ use super::stage::{OFFICE, Stage};
 use crate::support::{
     Fault,
     linode::Reply,
+    seconds,
     services::{PREFIX, load_balancer},
+    within,
 };
 
 #[tokio::test]
@@ -82,4 +84,22 @@ async fn a_refusal_is_quoted_whole_with_what_may_lie_behind_it() -> Result<()> {
     stage.edit("POST", "/nodebalancers", &json!({"label": "other", "region": "us-ord", "ipv4": "203.0.113.50"}));
     stage.warned("web", "LinodeRequestFailed", &["203.0.113.50 is in use by nodebalancer", "(other)"]).await?;
     Ok(())
+}
+
+#[tokio::test]
+async fn backends_that_are_all_down_degrade_the_service_until_one_is_up() -> Result<()> {
+    let quick = json!({"check-interval": "2", "check-timeout": "1", "check-attempts": "1"});
+    let (controller, stage) = Stage::serving(&["80/tcp"], quick).await?;
+    let report = |up: u8, down: u8| {
+        stage.account(|account| {
+            for config in account.balancers.values_mut().flat_map(|balancer| balancer.configs.values_mut()) {
+                config.row["nodes_status"] = json!({"up": up, "down": down});
+            }
+        });
+    };
+    report(0, 2);
+    stage.warned("web", "BackendsDown", &["80/TCP", "no ready endpoint"]).await?;
+    controller.reports("load_balancers", &[("state", "degraded")], 1.0).await?;
+    report(1, 1);
+    within(seconds(60), async || controller.reports("load_balancers", &[("state", "ready")], 1.0).await).await
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     decision::load_balancers::{Member, PodRanges, Reason},
-    model::{Family, Field, Node, Taint},
+    model::{Family, Field, Node, Taint, balancing::Stickiness},
 };
 
 fn addresses(stage: &Stage) -> Vec<String> {
@@ -155,4 +155,15 @@ fn a_service_that_is_no_load_balancer_any_more_hears_nothing_about_its_ports() {
     let mut stage = Stage::serving(&["80"], &[("throttle", "lots")]);
     stage.service.ports[0].node_port = None;
     assert_eq!(stage.delete().plan().problems, []);
+}
+
+#[test]
+fn an_old_stickiness_on_tcp_is_cleared_only_by_a_change_of_protocol_or_on_request() {
+    let mut stage = Stage::serving(&["80"], &[("default-protocol", "http")]);
+    let writes = stage.unannotate("default-protocol").settle();
+    assert!(matches!(&writes[..], [clear, _] if clear.contains("protocol=http algorithm=roundrobin stickiness=none")));
+
+    stage.config("80").settings.stickiness = Stickiness::Table;
+    assert_eq!(stage.writes(), [""; 0]);
+    assert_eq!(stage.annotate("default-stickiness", "none").settle().len(), 1);
 }
