@@ -17,7 +17,7 @@ users: [{name: e2e, user: {client-certificate: $state/$1.crt, client-key: $state
 EOF
 }
 
-start_control_plane() {
+start_api_server() {
   kubeconfig admin /O=system:masters/CN=admin
   export KUBECONFIG=$state/admin.kubeconfig KUBECACHEDIR=$state/kubectl-cache
   issue api-server /CN=kube-apiserver "IP:$vlan_ip"
@@ -25,7 +25,7 @@ start_control_plane() {
 
   start etcd etcd --data-dir="$state/etcd"
   start kube-apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
-    --advertise-address="$vlan_ip" --service-cluster-ip-range=10.96.0.0/16 \
+    --advertise-address="$vlan_ip" --service-cluster-ip-range=10.96.0.0/16,fd00:96::/112 \
     --tls-cert-file="$state/api-server.crt" --tls-private-key-file="$state/api-server.key" \
     --client-ca-file="$state/ca.crt" --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
     --service-account-issuer=https://kubernetes.default.svc \
@@ -34,7 +34,9 @@ start_control_plane() {
     --kubelet-client-certificate="$state/admin.crt" --kubelet-client-key="$state/admin.key" \
     --kubelet-certificate-authority="$state/ca.crt" --kubelet-preferred-address-types=InternalIP
   eventually "the API server is ready" kubectl get --raw /readyz
+}
 
+start_controllers() {
   start kube-controller-manager kube-controller-manager --kubeconfig="$KUBECONFIG" --leader-elect=false \
     --cluster-signing-cert-file="$state/ca.crt" --cluster-signing-key-file="$state/ca.key" \
     --secure-port=0 --cloud-provider=external --root-ca-file="$state/ca.crt" --flex-volume-plugin-dir="$state/volume-plugins"

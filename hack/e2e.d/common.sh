@@ -19,6 +19,24 @@ eventually() {
   done
 }
 
+passed=0
+
+# check CLAIM COMMAND...: the claim must come true.
+check() {
+  eventually "$@"
+  echo "ok: $1"
+  passed=$((passed + 1))
+}
+
+# check_now CLAIM COMMAND...: the claim must be true at the first try.
+check_now() {
+  local output
+  output=$("${@:2}" 2>&1) || fail "it is not true that $1: $output"
+  check "$1" true
+}
+
+quietly() { "$@" >/dev/null; }
+
 # prints EXPECTED COMMAND...: succeeds if the command does, with exactly that output.
 prints() {
   local actual

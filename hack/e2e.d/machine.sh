@@ -18,13 +18,17 @@ start() {
   "${@:2}" &>"${logs:?}/$1.log" &
 }
 
-set_up_mounts() {
-  local directory setting
+set_up_state() {
+  local directory
   # /var/lib holds the state of any kubelet or containerd that the host runs.
   for directory in /run /var/log /var/lib; do
     mount -t tmpfs -o mode=755 tmpfs "$directory"
   done
   mkdir -p "$state"
+}
+
+set_up_mounts() {
+  local setting
   # A copy, because the Go CCM's pod mounts /etc/kubernetes, which would be created on the host.
   cp -a /etc "$state/etc"
   mount --bind "$state/etc" /etc
@@ -70,9 +74,11 @@ add_interface() {
   ip link set "$1-peer" up
 }
 
-# certificate NAME SUBJECT [OPENSSL-FLAG...]: writes NAME.crt and NAME.key.
+# certificate NAME SUBJECT [OPENSSL-FLAG...]: writes NAME.crt and NAME.key. Set key=rsa for an RSA key.
 certificate() {
-  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj "$2" \
+  local new_key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256)
+  [[ ${key-} != rsa ]] || new_key=(-newkey rsa:2048)
+  openssl req -x509 "${new_key[@]}" -nodes -days 1 -subj "$2" \
     -keyout "$state/$1.key" -out "$state/$1.crt" "${@:3}" 2>>"$logs/openssl.log"
 }
 
@@ -83,17 +89,31 @@ issue() {
 }
 
 set_up_machine() {
+  set_up_state
   set_up_mounts
   set_up_network
   certificate ca /CN=e2e
 }
 
+# start_simulator SIMULATOR TOKEN [FLAG...]: sets linode_port.
+start_simulator() {
+  mkfifo "$state/orders"
+  # Held open, or the simulator would see the pipe end after the first order.
+  exec {orders}<>"$state/orders"
+  start linode "$1" "$2" "$state/orders" "${@:3}"
+  eventually "the simulator listens" grep -xE '[0-9]+' "$logs/linode.log"
+  linode_port=$(head -1 "$logs/linode.log")
+}
+
+# tell_linode ORDER...: creates or deletes an instance.
+tell_linode() { echo "$*" >&"$orders"; }
+
 # start_linode SIMULATOR TOKEN: the simulator speaks plain HTTP, so socat puts TLS in front of it.
 start_linode() {
-  start linode "$1" "$2" "$instance_id" "$node" "$vlan_ip/24" "$vpc_ip"
-  eventually "the simulator listens" grep -xE '[0-9]+' "$logs/linode.log"
+  start_simulator "$1" "$2"
+  tell_linode create "$instance_id" "$node" "$vlan_ip/24" "$vpc_ip"
   issue linode /CN=linode "DNS:$linode_host"
   start linode-tls socat \
     "OPENSSL-LISTEN:443,bind=$linode_ip,fork,reuseaddr,verify=0,cert=$state/linode.crt,key=$state/linode.key" \
-    "TCP:127.0.0.1:$(<"$logs/linode.log")"
+    "TCP:127.0.0.1:$linode_port"
 }

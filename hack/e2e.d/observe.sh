@@ -26,7 +26,7 @@ forbidden_requests() { system logs "daemonset/$1" | awk 'tolower($0) ~ /forbidde
 # at_linode PATH JQ-FILTER
 at_linode() {
   curl --silent --show-error --fail --header "Authorization: Bearer ${token:?}" \
-    "http://127.0.0.1:$(<"${logs:?}/linode.log")/v4$1" | jq --raw-output "$2"
+    "http://127.0.0.1:${linode_port:?}/v4$1" | jq --raw-output "$2"
 }
 
 serving_certificate_names() {

@@ -42,6 +42,7 @@ pub struct Config {
     pub row: Value,
     /// The PEM chain, which Linode never shows.
     pub certificate: String,
+    pub key: String,
     pub nodes: BTreeMap<u64, Backend>,
 }
 

@@ -108,7 +108,7 @@ fn new_config(id: u64, udp: bool) -> Config {
         "check_attempts": 3, "check_path": "", "check_body": "", "check_passive": !udp, "udp_check_port": 80,
         "cipher_suite": if udp { "none" } else { "recommended" }, "ssl_cert": null, "ssl_key": null, "ssl_fingerprint": "",
     });
-    Config { row, certificate: String::new(), nodes: [].into() }
+    Config { row, certificate: String::new(), key: String::new(), nodes: [].into() }
 }
 
 fn configured(state: &mut Balancing, balancer: &Balancer, old: Option<&Config>, body: &Value) -> Checked<Config> {
@@ -127,6 +127,7 @@ fn configured(state: &mut Balancing, balancer: &Balancer, old: Option<&Config>, 
         require(config.row["protocol"] == "https", "A certificate needs https")?;
         require(text(&body["ssl_key"]).contains("PRIVATE KEY"), "ssl_cert and ssl_key are required")?;
         config.certificate = text(&body["ssl_cert"]).into();
+        config.key = text(&body["ssl_key"]).into();
         let leaf = CertificateDer::from_pem_slice(config.certificate.as_bytes()).map_err(|_| "Invalid certificate")?;
         let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, &leaf);
         config.row["ssl_fingerprint"] =
