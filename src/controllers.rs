@@ -4,27 +4,32 @@
 //! [`optional`].
 
 mod certificates;
-mod in_flight;
 pub mod load_balancers;
 pub mod node;
 mod nodes;
 pub mod pod_network;
 mod queue;
 mod service_addresses;
+mod service_watch;
 
-use std::{future::pending, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
-use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use in_flight::InFlight;
+use futures::{
+    StreamExt,
+    future::{LocalBoxFuture, join3},
+    stream::FuturesUnordered,
+};
 pub use nodes::{KnownNode, Nodes, Settled, Standing};
 use pod_network::{Allocator, Surveyor};
 pub use queue::Queue;
+use service_watch::ServiceWatch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     inventory::{Driver, Inventory},
     kubernetes::{Outage, Recorder},
     linode,
+    runtime::drain::{self, Drained},
     settings::Settings,
     telemetry::{Health, Metrics},
 };
@@ -49,13 +54,14 @@ pub struct Shared {
     pub recorder: Recorder,
     pub inventory: Inventory,
     pub nodes: Nodes,
+    pub services: ServiceWatch,
     pub surveyor: Surveyor,
     /// `None` unless we give Nodes their pod CIDRs.
     pub allocator: Option<Allocator>,
 }
 
-/// One term. It returns after `stop`, once the Node writes in flight have ended. Dropping it stops every request at once.
-pub async fn lead(context: &Context, stop: &CancellationToken) {
+/// One term. It returns after `stop`, once the writes in flight have ended. Dropping it stops every request at once.
+pub async fn lead(context: &Context, stop: &CancellationToken) -> Drained {
     let rules = &context.settings.rules;
     let nodes = Nodes::default();
     let shared = Shared {
@@ -67,22 +73,13 @@ pub async fn lead(context: &Context, stop: &CancellationToken) {
         surveyor: Surveyor::new(context.linode.clone(), rules.policy.clone()),
         allocator: rules.pod_network.and_then(|network| Allocator::new(network, &nodes)),
         nodes,
+        services: ServiceWatch::default(),
     };
     let others = FuturesUnordered::from_iter(optional(&shared));
     if shared.settings.rules.controllers.read_linode() {
         others.push(Box::pin(Driver::keeping_current(&shared.inventory, shared.settings.rules.refresh_interval).run()));
     }
-    let others = async {
-        stop.run_until_cancelled(others.count()).await;
-        pending::<()>().await;
-    };
-    tokio::select! {
-        biased;
-        () = node::run(&shared, context, stop) => {}
-        () = others => {}
-        // It outlasts the others, for the Events of the Node writes that finish after `stop`.
-        () = shared.recorder.run() => {}
-    }
+    drain::run(stop, join3(node::run(&shared, context), others.count(), shared.recorder.run())).await
 }
 
 /// The controllers that are on, besides that for Nodes.
@@ -103,6 +100,10 @@ fn optional(shared: &Shared) -> Vec<LocalBoxFuture<'_, ()>> {
     }
     if controllers.service {
         running.push(Box::pin(load_balancers::run(shared)));
+    }
+    // It comes last, so that both controllers have their mirrors before its first event.
+    if controllers.service || controllers.service_addresses {
+        running.push(Box::pin(shared.services.run(&shared.kube)));
     }
     running
 }

@@ -20,7 +20,7 @@ pub use access::{Access, AccessError};
 pub use balanced_service::{balanced_service, set_marks};
 pub use events::{Notice, Problems, Recorder, Subject};
 pub use lease::{Elector, LeaseSettings};
-pub use mirror::{Changed, Key, Mirror};
+pub use mirror::{Changed, Key, Mirror, Superseded, Versioned};
 pub use node::NodeObject;
 pub use node_writer::{Action, PodCidrs, Write, Written};
 pub use patch::patch_version;

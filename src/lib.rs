@@ -20,6 +20,7 @@ mod linode;
 mod model;
 mod process;
 mod roots;
+mod runtime;
 mod settings;
 mod stderr;
 mod subscribers;

@@ -22,6 +22,7 @@ use crate::{
     controllers::{self, Context},
     kubernetes::{AccessError, Elector},
     linode::{self, Connection},
+    runtime::drain::Drained,
     settings::Settings,
     telemetry::{Health, Impairment, Metrics, probe, server},
 };
@@ -81,30 +82,39 @@ async fn take_turns(context: &Context, mut elector: Elector, stop: &Cancellation
     while let Some(since) = stop.run_until_cancelled(elector.acquire(|| context.health.stand_by())).await {
         tracing::info!(identity = context.identity, "leading");
         context.metrics.leader.set(1);
-        let impairment = tokio::select! {
+        let (impairment, drained) = tokio::select! {
             // The Lease is looked at first, so that no write starts after the deadline.
             biased;
             () = elector.hold(since) => {
                 tracing::warn!("lost the Lease; all writes have stopped");
-                None
+                (None, Drained::Fully)
             }
-            impairment = lead_while_fit(context, stop) => impairment,
+            ended = lead_while_fit(context, stop) => ended,
         };
         context.metrics.leader.set(0);
         context.metrics.event_feed_up.set(0);
+        context.metrics.pod_network.route_writes_stopped.set(0);
         context.metrics.clear_nodes();
         context.health.rest();
+        if drained == Drained::LinodeWriteUnanswered {
+            tracing::warn!("a write to Linode has no reply and may still land, so the Lease is left to expire");
+            if stop.is_cancelled() {
+                return;
+            }
+        }
         if let Some(impairment) = impairment {
             context.metrics.handed_over(impairment);
-            elector.release().await;
+            if drained == Drained::Fully {
+                elector.release().await;
+            }
             stop.run_until_cancelled(sleep(elector.lease_duration())).await;
         }
     }
     elector.release().await;
 }
 
-/// Returns after `stop`, or with the reason to hand over. Either way, the Node writes in flight have ended.
-async fn lead_while_fit(context: &Context, stop: &CancellationToken) -> Option<Impairment> {
+/// Returns after `stop`, or with the reason to hand over. Either way, the writes in flight have been drained.
+async fn lead_while_fit(context: &Context, stop: &CancellationToken) -> (Option<Impairment>, Drained) {
     let end = stop.child_token();
     let supervise = async {
         let impairment = end.run_until_cancelled(fitness::until_cut_off(context)).await?;
@@ -112,7 +122,7 @@ async fn lead_while_fit(context: &Context, stop: &CancellationToken) -> Option<I
         end.cancel();
         Some(impairment)
     };
-    join(supervise, controllers::lead(context, &end)).await.0
+    join(supervise, controllers::lead(context, &end)).await
 }
 
 /// The first signal drains, and the second aborts.

@@ -12,19 +12,19 @@ use std::{
 use tokio::{sync::mpsc::UnboundedReceiver, time::Instant};
 
 use self::{request::Requests, verdict::Verdict};
-use super::{InFlight, Queue, Shared};
+use super::Shared;
 use crate::{
     decision::certificates::{Holdings, Objection},
     inventory::{News, Stamp},
     kubernetes::{self, Key, Notice, Problems},
     linode::Lane,
+    runtime::{Backoff, Index, Queue, Step},
 };
 
 const CONCURRENT_WRITES: usize = 32;
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
 /// For an objection that usually passes, before it becomes a Warning.
-const PATIENCE: Duration = Duration::from_secs(15);
+const WARN_AFTER: Duration = Duration::from_secs(15);
 
 struct Approver<'a> {
     shared: &'a Shared,
@@ -32,12 +32,11 @@ struct Approver<'a> {
     /// One for each of `requests`, until we have approved it.
     cases: BTreeMap<Key, Case>,
     /// By Node, the requests to judge again when it changes.
-    concerned: BTreeMap<Arc<str>, BTreeSet<Key>>,
+    concerned: Index<Arc<str>, Key>,
     changed_nodes: UnboundedReceiver<Arc<str>>,
     holdings: Holdings,
-    queue: Queue<Key>,
-    /// Each gives back the version that it approved.
-    writes: InFlight<Key, Result<Box<str>, kubernetes::Error>>,
+    /// A write gives back the version that it approved.
+    queue: Queue<'a, Key, Result<Box<str>, kubernetes::Error>>,
     problems: Problems<Key>,
 }
 
@@ -58,14 +57,12 @@ pub async fn run(shared: &Shared) {
     loop {
         tokio::select! {
             biased;
-            ended = approver.writes.next() => {
-                if let Some((key, result)) = ended {
-                    approver.finish(key, result);
-                }
-            }
             Some(name) = approver.changed_nodes.recv() => approver.observe_node(&name),
             Some(news) = news.recv() => approver.hear(&news),
-            key = approver.queue.next(), if approver.writes.has_room() => approver.judge(key),
+            step = approver.queue.next() => match step {
+                Step::Due(key) => approver.judge(key),
+                Step::Ended(key, result) => approver.finish(key, result),
+            },
             changes = approver.requests.changed() => {
                 for change in changes {
                     approver.observe_request(change.key);
@@ -82,11 +79,10 @@ impl<'a> Approver<'a> {
             shared,
             requests: request::follow(shared.kube.clone()),
             cases: BTreeMap::new(),
-            concerned: BTreeMap::new(),
+            concerned: Index::default(),
             changed_nodes: shared.nodes.subscribe(),
             holdings: Holdings::default(),
-            queue: Queue::new(FIRST_RETRY, LONGEST_RETRY),
-            writes: InFlight::new(CONCURRENT_WRITES),
+            queue: Queue::new(CONCURRENT_WRITES, BACKOFF),
             problems: Problems::new(shared.recorder.clone()),
         };
         for name in shared.nodes.all().keys() {
@@ -107,14 +103,8 @@ impl<'a> Approver<'a> {
 
     fn close(&mut self, key: &Key) {
         self.problems.clear(key);
-        let Some(case) = self.cases.remove(key) else { return };
-        for node in case.nodes {
-            if let Some(keys) = self.concerned.get_mut(&node) {
-                keys.remove(key);
-                if keys.is_empty() {
-                    self.concerned.remove(&node);
-                }
-            }
+        if let Some(case) = self.cases.remove(key) {
+            self.concerned.remove(case.nodes, key);
         }
     }
 
@@ -145,8 +135,8 @@ impl<'a> Approver<'a> {
         }
     }
 
-    fn reconsider(&mut self, node: &str) {
-        for key in self.concerned.get(node).into_iter().flatten() {
+    fn reconsider(&mut self, node: &Arc<str>) {
+        for key in self.concerned.get(node.clone()) {
             self.queue.add(key.clone());
         }
     }
@@ -162,7 +152,7 @@ impl<'a> Approver<'a> {
         let objection = match verdict::of(&request.application, case.arrived, &self.holdings, self.shared) {
             Verdict::Approve => {
                 let approval = request::approve(self.shared.kube.clone(), key.clone(), request.version.clone());
-                return self.writes.start(key, approval);
+                return self.queue.start(key, approval);
             }
             Verdict::Object(objection) => objection,
             Verdict::Read { lack, after } => {
@@ -176,7 +166,7 @@ impl<'a> Approver<'a> {
         };
         for node in request.application.node.iter().chain(objection.other_node()) {
             case.nodes.insert(node.clone());
-            self.concerned.entry(node.clone()).or_default().insert(key.clone());
+            self.concerned.add([node.clone()], &key);
         }
         self.report(&key, objection);
         self.queue.done(key);
@@ -186,8 +176,8 @@ impl<'a> Approver<'a> {
         let (Some(request), Some(case)) = (self.requests.get(key), self.cases.get_mut(key)) else { return };
         if objection.usually_passes() {
             let waited = case.waiting_since.get_or_insert_with(Instant::now).elapsed();
-            if waited < PATIENCE {
-                return self.queue.add_after(key.clone(), PATIENCE.saturating_sub(waited));
+            if waited < WARN_AFTER {
+                return self.queue.add_after(key.clone(), WARN_AFTER.saturating_sub(waited));
             }
         } else {
             case.waiting_since = None;
@@ -209,8 +199,9 @@ impl<'a> Approver<'a> {
             Ok(version) => {
                 tracing::info!(csr = %key, "approved a serving certificate");
                 self.shared.metrics.serving_csrs_approved.inc();
-                // The watch may be slow to show it, or may have shown a new request of this name already.
-                if self.requests.get(&key).is_some_and(|request| request.version == version) {
+                self.requests.wrote(&key, &version, None);
+                // The watch may have shown a new request of this name already.
+                if self.requests.get(&key).is_none() {
                     self.close(&key);
                 }
                 self.queue.done(key);

@@ -23,7 +23,6 @@ use echoes::Echoes;
 use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use knowledge::Entity;
 pub use knowledge::Knowledge;
-use kube::Api;
 pub use members::member;
 use members::{Members, Wave};
 use pass::{Report, Retry};
@@ -37,7 +36,7 @@ use writer::Writer;
 use super::{Queue, Shared};
 use crate::{
     inventory::News,
-    kubernetes::{self, Key, Mirror},
+    kubernetes::Key,
     linode::{Error, Event},
     model::balancing::{BalancerId, FirewallId, Service},
     timers::Timers,
@@ -89,8 +88,7 @@ struct Controller<'a> {
 pub async fn run(shared: &Shared) {
     let mut news = shared.inventory.subscribe();
     let mut node_names = shared.nodes.subscribe();
-    let trim = |service| kubernetes::balanced_service(service).map(Rc::new);
-    let mut mirror = Mirror::new(kubernetes::follow(Api::all(shared.kube.clone())), trim);
+    let mirror = shared.services.for_load_balancers();
     let client = shared.inventory.client();
     let state = State {
         shared,
@@ -127,7 +125,7 @@ pub async fn run(shared: &Shared) {
             }
             changes = mirror.changed() => {
                 for change in changes {
-                    let service = mirror.get(&change.key).cloned();
+                    let service = mirror.get(&change.key);
                     controller.observe(change.key, service, is_first_list);
                 }
             }

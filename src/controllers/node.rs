@@ -4,7 +4,6 @@ mod assessment;
 mod claims;
 mod cluster;
 mod entry;
-mod index;
 mod reports;
 mod reverts;
 mod tracker;
@@ -15,8 +14,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 pub use assessment::{Assessment, Outcome};
 use futures::StreamExt;
 use kube::{Api, runtime::watcher::Event};
-use tokio::time::{MissedTickBehavior, interval, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{MissedTickBehavior, interval};
 pub use tracker::Tracker;
 
 use self::{
@@ -29,9 +27,9 @@ use crate::{
     inventory::{News, Stamp},
     kubernetes::{Action, NodeObject, Watch},
     model::Labels,
+    runtime::Step,
 };
 
-const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
 struct Controller<'a> {
@@ -51,7 +49,7 @@ struct Listing {
     unseen: BTreeSet<Arc<str>>,
 }
 
-pub(super) async fn run(shared: &Shared, context: &Context, stop: &CancellationToken) {
+pub(super) async fn run(shared: &Shared, context: &Context) {
     let mut controller = Controller {
         shared,
         tracker: Tracker::new(&shared.inventory, &shared.settings.rules),
@@ -65,13 +63,15 @@ pub(super) async fn run(shared: &Shared, context: &Context, stop: &CancellationT
     let mut news = shared.inventory.subscribe();
     let mut heartbeat = interval(HEARTBEAT);
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let mut stopped = std::pin::pin!(stop.cancelled());
     loop {
+        let mut due = None;
         tokio::select! {
             biased;
-            () = &mut stopped => break,
             _ = heartbeat.tick() => context.health.beat(),
-            done = controller.writes.next() => controller.finish(done),
+            step = controller.writes.next() => match step {
+                Step::Due(name) => due = Some(name),
+                Step::Ended(_, done) => controller.finish(done),
+            },
             Some(events) = events.next() => {
                 if controller.observe_all(events) {
                     context.health.mark_ready();
@@ -84,14 +84,10 @@ pub(super) async fn run(shared: &Shared, context: &Context, stop: &CancellationT
             controller.hear(&item);
         }
         controller.step();
-    }
-    let drain = async {
-        while controller.writes.is_busy() {
-            let done = controller.writes.next().await;
-            controller.finish(done);
+        if let Some(name) = due {
+            controller.write(&name);
         }
-    };
-    let _ = timeout(DRAIN_DEADLINE, drain).await;
+    }
 }
 
 impl Controller<'_> {
@@ -110,12 +106,15 @@ impl Controller<'_> {
                 self.writes.queue(entry, &action);
             }
         }
-        // A Node is assessed again when its turn comes, so that no write rests on what was true when it was queued.
-        while let Some(name) = self.writes.next_in_line() {
-            if let Some(action) = self.review(&name) {
-                self.writes.start(&name, action, &mut self.tracker);
-            }
+    }
+
+    /// A Node is assessed again when its turn comes, so that no write rests on what was true when it was queued.
+    fn write(&mut self, name: &Arc<str>) {
+        match self.review(name) {
+            Some(action) => self.writes.start(name, action, &mut self.tracker),
+            None => self.writes.skip(name),
         }
+        self.step();
     }
 
     /// Assesses a Node, tells those who should know, and returns what should be done to it.
@@ -145,6 +144,8 @@ impl Controller<'_> {
         if is_present {
             self.reverts.wrote(&done);
             self.writes.finish(done, &mut self.tracker);
+        } else {
+            self.writes.skip(&done.node.name);
         }
     }
 
@@ -200,7 +201,6 @@ impl Controller<'_> {
 
     fn forget(&mut self, name: &Arc<str>) {
         self.tracker.forget(name);
-        self.writes.forget(name);
         self.reverts.forget(name);
         self.reports.forget(name);
         self.shared.nodes.remove(name);

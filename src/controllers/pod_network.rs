@@ -17,13 +17,11 @@ use std::time::Duration;
 pub use allocator::{Allocator, ipv6_block};
 pub use surveyor::Surveyor;
 
-use crate::backoff;
+use crate::runtime::Backoff;
 
-const FIRST_REST: Duration = Duration::from_millis(500);
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(60) };
 
-/// The wait before another try. `stuck` is how many wait for a person to act: together they try once a second at most.
-fn rest(earlier_tries: u32, stuck: usize) -> Duration {
-    let others = Duration::from_secs(stuck.saturating_sub(1) as u64);
-    backoff::delay(FIRST_REST, LONGEST_REST, earlier_tries).max(others)
+/// Lengthens a backoff, so that `stuck` keys which wait for a person to act try once a second at most, all together.
+fn shared_among(stuck: usize) -> impl FnOnce(Duration) -> Duration {
+    move |backoff| backoff.max(Duration::from_secs(stuck.saturating_sub(1) as u64))
 }

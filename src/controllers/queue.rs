@@ -65,14 +65,6 @@ impl<K: Ord + Clone> Queue<K> {
         self.add(key);
     }
 
-    /// Of several such times the earliest counts.
-    pub fn add_after(&mut self, key: K, delay: Duration) {
-        let at = Instant::now() + delay;
-        if self.states.get(&key) != Some(&State::Resting) && self.timers.due(&key).is_none_or(|due| at < due) {
-            self.timers.set(key, at);
-        }
-    }
-
     /// Safe to cancel.
     pub async fn next(&mut self) -> K {
         loop {

@@ -4,88 +4,73 @@ mod endpoints;
 mod hosts;
 mod service;
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, rc::Rc, time::Duration};
 
 use k8s_openapi::api::core::v1::Service;
-use kube::{Api, Client};
+use kube::Client;
 use serde_json::{Value, json};
-use tokio::{task::yield_now, time::Instant};
+use tokio::time::Instant;
 
+pub use self::service::OurService;
 use self::{
     endpoints::Endpoints,
     hosts::{HostChanges, host},
-    service::{IP_MODE, OurService, ServiceObject, TrafficPolicy},
+    service::{IP_MODE, TrafficPolicy},
 };
-use super::{InFlight, Queue, Shared};
+use super::Shared;
 use crate::{
     decision::service::{Reach, ingress},
     kubernetes::{self, Key, Mirror, Notice, Problems, Subject},
+    runtime::{Backoff, Queue, Step},
     telemetry::WriteOutcome,
 };
 
 const CONCURRENT_WRITES: usize = 8;
 /// Between two writes of one Service. Changes that come together share a write, and a fight with another writer is slow.
 const WRITE_INTERVAL: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff { first: WRITE_INTERVAL, longest: Duration::from_secs(30) };
 const IP_IGNORED: &str =
     "spec.loadBalancerIP has no effect, since this class lists the Nodes' own addresses. Remove it.";
 
 struct Controller<'a> {
     shared: &'a Shared,
-    services: Mirror<ServiceObject, OurService>,
+    services: &'a Mirror<OurService>,
     endpoints: Endpoints,
-    queue: Queue<Key>,
-    writes: InFlight<Key, Sent>,
-    last_writes: BTreeMap<Key, LastWrite>,
+    queue: Queue<'a, Key, Result<(), kubernetes::Error>>,
+    /// When each Service's last write ended.
+    last_writes: BTreeMap<Key, Instant>,
     problems: Problems<Key>,
-}
-
-struct Sent {
-    based_on: Box<str>,
-    /// The Service's new version.
-    result: Result<Box<str>, kubernetes::Error>,
-}
-
-struct LastWrite {
-    ended: Instant,
-    /// While the mirror still has this version, the watch has yet to show the write.
-    superseded: Option<Box<str>>,
 }
 
 pub async fn run(shared: &Shared) {
     let mut hosts = HostChanges::new(&shared.nodes);
+    let services = shared.services.for_node_addresses();
     let mut controller = Controller {
         shared,
-        services: Mirror::new(kubernetes::follow(Api::all(shared.kube.clone())), |object: ServiceObject| object.ours),
+        services: &services,
         endpoints: Endpoints::new(shared.kube.clone()),
-        queue: Queue::new(WRITE_INTERVAL, LONGEST_RETRY),
-        writes: InFlight::new(CONCURRENT_WRITES),
+        queue: Queue::new(CONCURRENT_WRITES, BACKOFF),
         last_writes: BTreeMap::new(),
         problems: Problems::new(shared.recorder.clone()),
     };
-    // A part of the Nodes would look like all the others had left.
-    shared.nodes.listed().await;
+    let mut has_nodes = false;
     loop {
-        let can_work = controller.endpoints.is_listed() && controller.writes.has_room();
+        // With a part of the Nodes or endpoints, it would look as if all the others had left.
+        let can_work = has_nodes && controller.endpoints.is_listed();
         tokio::select! {
             biased;
-            ended = controller.writes.next() => {
-                if let Some((key, sent)) = ended {
-                    controller.finish(key, sent);
-                }
-            }
+            () = shared.nodes.listed(), if !has_nodes => has_nodes = true,
             () = hosts.changed() => controller.enqueue_all(),
-            changes = controller.services.changed() => {
+            changes = services.changed() => {
                 for change in changes {
                     controller.queue.add_now(change.key);
                 }
             }
             services = controller.endpoints.changed() => controller.enqueue_local(services),
-            key = controller.queue.next(), if can_work => {
-                controller.reconcile(key);
-                // Each Service looks at every Node, and the other controllers share this thread.
-                yield_now().await;
-            }
+            step = controller.queue.next_if(can_work) => match step {
+                Step::Due(key) => controller.reconcile(key),
+                Step::Ended(key, result) => controller.finish(key, result),
+            },
         }
     }
 }
@@ -111,21 +96,15 @@ impl Controller<'_> {
             self.problems.clear(&key);
             return self.queue.done(key);
         };
-        if let Some(last) = self.last_writes.get(&key) {
-            if last.superseded.as_ref() == Some(&service.version) {
-                return self.queue.done(key);
-            }
-            if let Some(rest) = WRITE_INTERVAL.checked_sub(last.ended.elapsed()).filter(|rest| !rest.is_zero()) {
-                self.queue.add_after(key.clone(), rest);
-                return self.queue.done(key);
-            }
+        let since_last_write = self.last_writes.get(&key).map_or(WRITE_INTERVAL, Instant::elapsed);
+        if since_last_write < WRITE_INTERVAL {
+            self.queue.add_after(key.clone(), WRITE_INTERVAL.saturating_sub(since_last_write));
+            return self.queue.done(key);
         }
-        let (wanted, warnings) = self.decide(&key, service);
+        let (wanted, warnings) = self.decide(&key, &service);
         self.problems.set(key.clone(), warnings);
         match wanted.filter(|ips| !service.publishes(ips)) {
-            Some(ips) => {
-                self.writes.start(key.clone(), write(self.shared.kube.clone(), key, service.version.clone(), ips));
-            }
+            Some(ips) => self.queue.start(key.clone(), write(&self.shared.kube, self.services, key, service, ips)),
             None => self.queue.done(key),
         }
     }
@@ -146,9 +125,10 @@ impl Controller<'_> {
                 return (None, warnings);
             }
         };
+        let slices = self.endpoints.slices_of(key);
         let reach = match &service.policy {
             TrafficPolicy::Cluster => Reach::AnyNode,
-            TrafficPolicy::Local { listed } => self.endpoints.reach(key, listed),
+            TrafficPolicy::Local { listed } => endpoints::reach(&slices, listed),
         };
         let ips = ingress(self.shared.nodes.all().values().map(host), wish, &reach);
         if let Err(empty) = ips {
@@ -157,39 +137,37 @@ impl Controller<'_> {
         (Some(ips.unwrap_or_default()), warnings)
     }
 
-    fn finish(&mut self, key: Key, Sent { based_on, result }: Sent) {
-        let has_changed = self.services.get(&key).is_none_or(|service| service.version != based_on);
-        let mut superseded = None;
-        match result {
-            Ok(version) => {
-                self.shared.metrics.service_address_write(WriteOutcome::Ok);
-                superseded = (version != based_on).then_some(based_on);
-                self.queue.done(key.clone());
-            }
-            Err(error) => {
-                let outcome = if error.is_outdated() { WriteOutcome::Conflict } else { WriteOutcome::Error };
-                self.shared.metrics.service_address_write(outcome);
-                self.queue.failed(key.clone());
-                if has_changed {
-                    self.queue.add_now(key.clone());
-                }
-                if !error.is_outdated() {
-                    tracing::warn!(service = %key, %error, "cannot write the Service's status; retrying");
-                }
-            }
+    fn finish(&mut self, key: Key, result: Result<(), kubernetes::Error>) {
+        self.last_writes.insert(key.clone(), Instant::now());
+        let Err(error) = result else {
+            self.shared.metrics.service_address_write(WriteOutcome::Ok);
+            return self.queue.done(key);
+        };
+        if error.is_outdated() {
+            self.shared.metrics.service_address_write(WriteOutcome::Conflict);
+        } else {
+            self.shared.metrics.service_address_write(WriteOutcome::Error);
+            tracing::warn!(service = %key, %error, "cannot write the Service's status; retrying");
         }
-        self.last_writes.insert(key, LastWrite { ended: Instant::now(), superseded });
+        self.queue.failed(key);
     }
 }
 
-async fn write(client: Client, key: Key, based_on: Box<str>, ips: Vec<IpAddr>) -> Sent {
+async fn write(
+    client: &Client,
+    services: &Mirror<OurService>,
+    key: Key,
+    service: Rc<OurService>,
+    ips: Vec<IpAddr>,
+) -> Result<(), kubernetes::Error> {
     let ingress: Value = ips.iter().map(|ip| json!({ "ip": ip, "ipMode": IP_MODE })).collect();
     let mut patch = Value::Null;
     // `json!` would copy the list, and keep the original for as long as the request takes.
     patch["status"]["loadBalancer"]["ingress"] = ingress;
-    let result = kubernetes::patch_version::<Service>(&client, &key, Some("status"), &based_on, patch).await;
-    if result.as_ref().is_ok_and(|version| *version != based_on) {
+    let version = kubernetes::patch_version::<Service>(client, &key, Some("status"), &service.version, patch).await?;
+    if version != service.version {
         tracing::info!(service = %key, addresses = ips.len(), "published Node addresses");
     }
-    Sent { based_on, result }
+    services.wrote(&key, &service.version, Some(service.after_write(version, ips)));
+    Ok(())
 }

@@ -22,6 +22,7 @@ pub use self::{
     problems::Problems,
 };
 use super::Error;
+use crate::runtime::drain::{self, Hold};
 
 const CONCURRENT_EVENTS: usize = 4;
 /// Two for each Node of the largest cluster that Kubernetes supports.
@@ -58,6 +59,13 @@ struct Letter {
     notice: Arc<Notice>,
     /// How many Events this notice has had before.
     edition: u32,
+    _hold: Hold,
+}
+
+impl Letter {
+    fn new(notice: Arc<Notice>, edition: u32) -> Self {
+        Self { notice, edition, _hold: drain::hold() }
+    }
 }
 
 /// Lapses when [`Problems`] lets go of the notice.
@@ -75,7 +83,7 @@ impl Recorder {
 
     /// Never waits. With a full outbox, the notice is lost.
     pub fn record(&self, notice: Notice) {
-        self.post(Letter { notice: Arc::new(notice), edition: 0 });
+        self.post(Letter::new(Arc::new(notice), 0));
     }
 
     /// Sends what is recorded, and never returns. Dropping it stops all requests.
@@ -113,7 +121,7 @@ impl Recorder {
         for renewal in renewals {
             let Some(notice) = renewal.notice.upgrade() else { continue };
             if renewal.due <= now {
-                self.post(Letter { notice, edition: renewal.edition });
+                self.post(Letter::new(notice, renewal.edition));
             } else {
                 self.state().renewals.push(renewal);
             }
@@ -125,7 +133,7 @@ impl Recorder {
         let may_pass = |error: &Error| error.code().is_none_or(|code| code >= 429);
         let result = (|| self.create(&letter)).retry(retries).when(may_pass).await;
 
-        let Letter { notice, edition } = letter;
+        let Letter { notice, edition, .. } = letter;
         let mut state = self.state();
         match result {
             Ok(()) => {

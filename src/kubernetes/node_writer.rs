@@ -11,10 +11,11 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Error, Key, call_within, patch_version, pod_network::put_pod_cidrs};
+use super::{Error, Key, Superseded, call_within, patch_version, pod_network::put_pod_cidrs};
 use crate::{
     decision::Change,
     model::{InstanceId, Node, Provider},
+    runtime::drain,
 };
 
 /// The proof for a deletion goes stale, so it is gathered again rather than retried for long.
@@ -48,8 +49,7 @@ enum Requests {
 pub type PodCidrs<'a> = LocalBoxFuture<'a, Option<Vec<IpNet>>>;
 
 pub struct Written {
-    /// The versions that are now known to be outdated. The watch may still deliver them.
-    pub superseded: Vec<Box<str>>,
+    pub superseded: Superseded,
     pub result: Result<(), Error>,
 }
 
@@ -63,7 +63,8 @@ impl Write {
     }
 
     pub async fn send(self, client: Client, pod_cidrs: Option<PodCidrs<'_>>) -> Written {
-        let mut superseded = Vec::new();
+        let _hold = drain::hold();
+        let mut superseded = Superseded::default();
         let result = self.run(&client, pod_cidrs, &mut superseded).await;
         Written { superseded, result }
     }
@@ -72,7 +73,7 @@ impl Write {
         self,
         client: &Client,
         mut pod_cidrs: Option<PodCidrs<'_>>,
-        superseded: &mut Vec<Box<str>>,
+        superseded: &mut Superseded,
     ) -> Result<(), Error> {
         let Self { name, mut version, requests } = self;
         match requests {
@@ -89,15 +90,14 @@ impl Write {
                     {
                         put_pod_cidrs(&mut patch, &blocks);
                     }
-                    superseded.push(version.clone());
+                    superseded.add(&version);
                     version = patch_version::<NodeResource>(client, &Key::new("", &name), subresource, &version, patch)
                         .await?;
-                    // An admission webhook can turn a write into none, and then no event follows.
-                    superseded.retain(|old| *old != version);
+                    superseded.remove(&version);
                 }
             }
             Requests::Delete { uid } => {
-                superseded.push(version.clone());
+                superseded.add(&version);
                 let preconditions = Preconditions { uid: Some(uid.into()), resource_version: Some(version.into()) };
                 let params = DeleteParams::default().preconditions(preconditions);
                 call_within(DELETE_DEADLINE, Api::<NodeResource>::all(client.clone()).delete(&name, &params)).await?;

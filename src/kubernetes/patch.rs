@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Error, Key, call};
+use crate::runtime::drain;
 
 /// Spares the server encoding the whole object in each reply.
 const METADATA_ONLY: HeaderValue =
@@ -36,6 +37,7 @@ pub async fn patch_version<K: Resource<DynamicType = ()>>(
     version: &str,
     mut patch: Value,
 ) -> Result<Box<str>, Error> {
+    let _hold = drain::hold();
     patch["metadata"]["resourceVersion"] = version.into();
     let namespace = Some(&*key.namespace).filter(|namespace| !namespace.is_empty());
     let objects = Request::new(K::url_path(&(), namespace));

@@ -9,7 +9,10 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{Error, Key, NodeObject, call, patch_version};
-use crate::model::{Node, node::NetworkCondition};
+use crate::{
+    model::{Node, node::NetworkCondition},
+    runtime::drain,
+};
 
 const FENCE: &str = "node.k8s.linode.com/pod-cidr-fence";
 
@@ -28,6 +31,7 @@ pub async fn set_pod_cidrs(client: &Client, name: &str, version: &str, blocks: &
 
 /// Moves the Node past `version`, so that no write that was guarded by it can still land. Returns the Node as it is then.
 pub async fn fence(client: &Client, name: &str, version: &str) -> Result<Node, Error> {
+    let _hold = drain::hold();
     let patch = Patch::Merge(json!({ "metadata": { "annotations": { FENCE: version } } }));
     let fenced = call(Api::<NodeObject>::all(client.clone()).patch(name, &PatchParams::default(), &patch)).await?;
     Ok(fenced.into_parts().0)
@@ -48,6 +52,7 @@ pub async fn set_network_condition(client: &Client, node: &Node, wanted: &Networ
         condition["lastTransitionTime"] = now.into();
     }
     let patch = Patch::Strategic(json!({ "metadata": { "uid": node.uid }, "status": { "conditions": [condition] } }));
+    let _hold = drain::hold();
     let nodes = Api::<NodeObject>::all(client.clone());
     call(nodes.patch_status(&node.name, &PatchParams::default(), &patch)).await.map(drop)
 }

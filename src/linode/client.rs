@@ -26,7 +26,7 @@ use super::{
     token::Bearer,
     transport::{Http, MAX_REPLY_MIB, Reply, Transport, TransportError},
 };
-use crate::causes;
+use crate::{causes, runtime::drain};
 
 pub(super) const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(2).with_jitter();
@@ -158,7 +158,9 @@ impl Client {
         let endpoint = request.endpoint;
         let permit = turn.permit(&self.budget, endpoint.bucket).await;
         let bearer = self.token.borrow().bearer();
-        let reply = self.send(request, &bearer).await;
+        let send = self.send(request, &bearer);
+        let reply =
+            if request.method == Method::GET { send.await } else { drain::write_to_linode(Box::pin(send)).await };
         let report =
             reply.as_ref().ok().filter(|_| !endpoint.has_own_limit).and_then(|reply| rate_report(reply.headers()));
         let result = reply.and_then(|reply| {

@@ -1,11 +1,14 @@
 //! Nodes and instances that cannot be served leave time and budget to those that can.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use kube::Api;
 use serde_json::json;
+use tokio::net::TcpListener;
 
 use crate::{
     scenario::{PUBLIC_1, initialized_nodes, more_requests, new_node, settled_node},
-    support::{Fault, Instance, NodeFixture, NodeView, World, linode::Request, seconds},
+    support::{Fault, Instance, NodeFixture, NodeView, World, linode::Request, seconds, throughout},
 };
 
 fn on_vlan(id: u64) -> Instance {
@@ -97,4 +100,38 @@ async fn a_new_node_that_waits_for_the_rate_limit_says_so() -> Result<()> {
     let _controller = world.start(&[])?;
 
     world.warned("node-1", "LinodeUnavailable", &["rate limit"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn node_writes_that_hang_in_a_webhook_hold_up_no_other_node() -> Result<()> {
+    let world = World::new().await?;
+    (1..=3).for_each(|id| world.linode.add(Instance::new(id)));
+    world.register_all((2..=3).map(|id| node(id).label("stuck", "yes"))).await?;
+    let webhook = TcpListener::bind("127.0.0.1:0").await?;
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "silent"},
+        "webhooks": [{
+            "name": "silent.example.test", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "timeoutSeconds": 30, "clientConfig": {"url": format!("https://{}/", webhook.local_addr()?)},
+            "objectSelector": {"matchLabels": {"stuck": "yes"}},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes/*"]}],
+        }],
+    });
+    let webhooks = Api::<ValidatingWebhookConfiguration>::all(world.client.clone());
+    webhooks.create(&Default::default(), &serde_json::from_value(configuration)?).await?;
+    // The API server takes a moment to begin calling it.
+    tokio::select! {
+        accepted = webhook.accept() => drop(accepted?),
+        ignored = throughout(seconds(30), async || world.annotate("node-2", "probe", "").await) => bail!("{ignored:?}"),
+    }
+    let controller = world.start(&["--concurrent-node-syncs=1"])?;
+    let _unanswered = tokio::time::timeout(seconds(30), webhook.accept()).await??;
+
+    world.register(new_node()).await?;
+
+    world.becomes("node-1", &[], PUBLIC_1).await?;
+    ensure!(!controller.log().contains("cannot write the Node"), "it waited for a hanging write to fail");
+    webhooks.delete("silent", &Default::default()).await?;
+    Ok(())
 }

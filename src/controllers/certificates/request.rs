@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     decision::certificates::Application,
-    kubernetes::{self, Key, Mirror, Watch, pkcs10},
+    kubernetes::{self, Key, Mirror, Versioned, Watch, pkcs10},
     model::signing_request::SigningRequest,
 };
 
@@ -20,7 +20,13 @@ pub struct Undecided {
     pub application: Application,
 }
 
-pub type Requests = Mirror<CertificateSigningRequest, Undecided>;
+pub type Requests = Mirror<Undecided>;
+
+impl Versioned for Undecided {
+    fn version(&self) -> &str {
+        &self.version
+    }
+}
 
 pub fn follow(client: Client) -> Requests {
     Mirror::new(Watch { fields: Some(ONLY_OUR_SIGNER), ..Watch::default() }.follow(Api::all(client)), undecided)

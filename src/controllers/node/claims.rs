@@ -11,11 +11,11 @@ use std::{
     time::Duration,
 };
 
-use super::index::Index;
 use crate::{
     decision::{Choice, Level, claims},
     inventory::Stamp,
     model::{AddressType, Field, Node, address::is_public},
+    runtime::Index,
 };
 
 /// An undecided Node that names the address holds a rival back this long at most.

@@ -9,12 +9,12 @@ use std::{
 use super::{
     claims::{Claim, Claims},
     entry::{Entry, Phase},
-    index::Index,
 };
 use crate::{
     decision::{Choice, matching::loose_label},
     inventory::Stamp,
     model::{InstanceId, Node},
+    runtime::Index,
 };
 
 #[derive(Default)]

@@ -5,6 +5,7 @@ use std::{rc::Rc, sync::Arc};
 use crate::{
     decision::{Change, lifecycle},
     inventory::Stamp,
+    kubernetes::Superseded,
     linode::Lane,
     model::{Field, InstanceId, Node, Provider, Ready, node::SHUTDOWN_TAINT},
 };
@@ -17,10 +18,8 @@ pub enum Phase {
     /// Until the watch shows a version that is none of these.
     CatchingUp {
         change: Box<Change>,
-        superseded: Vec<Box<str>>,
+        superseded: Superseded,
     },
-    /// After a failed write.
-    Resting,
     /// `explain` is about another Node.
     SetAside,
 }

@@ -13,7 +13,6 @@ use super::{
     claims::Claim,
     cluster::Cluster,
     entry::{Entry, Phase},
-    index::Index,
 };
 use crate::{
     allowance::Allowance,
@@ -22,6 +21,7 @@ use crate::{
     inventory::{Inventory, Lack, News, Read, Record, Stamp},
     linode::Lane,
     model::{Node, Provider, Ready},
+    runtime::Index,
     settings::Rules,
     timers::Timers,
 };
@@ -44,7 +44,7 @@ enum Alarm {
     Recheck,
     /// Read a silent Node's instance, since a shutdown from inside the guest may raise no event.
     Poll,
-    /// Stop resting, or stop waiting for a watch that may be broken.
+    /// Stop waiting for a watch that may be broken.
     Reopen,
 }
 
@@ -177,7 +177,7 @@ impl<'a> Tracker<'a> {
         let after = self.inventory.now();
         match alarm {
             Alarm::LookAgain => self.cluster.wake(name),
-            Alarm::Reopen if matches!(entry.phase, Phase::Resting | Phase::CatchingUp { .. }) => {
+            Alarm::Reopen if matches!(entry.phase, Phase::CatchingUp { .. }) => {
                 self.cluster.set_phase(name, Phase::Open);
             }
             Alarm::Reopen => {}

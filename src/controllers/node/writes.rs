@@ -1,13 +1,7 @@
 //! Sends the changes that assessments ask for: a bounded number at once, and one at a time per Node.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
-};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use tokio::time::Instant;
 
 use super::{
@@ -15,23 +9,23 @@ use super::{
     tracker::Tracker,
 };
 use crate::{
-    backoff,
     controllers::Shared,
     decision::Change,
     kubernetes::{Action, PodCidrs, Write, Written},
     linode::Lane,
     model::Node,
+    runtime::{Backoff, Priority, Queue, Step},
 };
 
-const FIRST_REST: Duration = Duration::from_millis(200);
-const LONGEST_REST: Duration = Duration::from_secs(10);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(10) };
+/// A watch that has not shown our write by then may be broken.
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(10);
 
 /// Writes go in this order, and among equals the oldest Node's first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Priority {
+enum Class {
     Lone,
     Initialization,
-    Rest,
+    Other,
 }
 
 pub(super) struct Done {
@@ -44,38 +38,40 @@ pub(super) struct Done {
 
 pub(super) struct Writes<'a> {
     shared: &'a Shared,
-    line: BTreeSet<(Priority, i64, Arc<str>)>,
-    running: FuturesUnordered<LocalBoxFuture<'a, Done>>,
-    failures: BTreeMap<Arc<str>, u32>,
+    queue: Queue<'a, Arc<str>, Done>,
 }
 
 impl<'a> Writes<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        Self { shared, line: BTreeSet::new(), running: FuturesUnordered::new(), failures: BTreeMap::new() }
+        Self { shared, queue: Queue::new(shared.settings.concurrent_writes, BACKOFF) }
     }
 
     pub fn queue(&mut self, entry: &Entry, action: &Action) {
-        let priority = match action {
-            _ if entry.lane == Lane::Urgent => Priority::Lone,
-            Action::Change(change) if change.initialize => Priority::Initialization,
-            _ => Priority::Rest,
+        let class = match action {
+            _ if entry.lane == Lane::Urgent => Class::Lone,
+            Action::Change(change) if change.initialize => Class::Initialization,
+            _ => Class::Other,
         };
-        self.line.insert((priority, entry.node.created, entry.node.name.clone()));
+        self.queue.add_with(entry.node.name.clone(), Priority::Ranked(class as u8, entry.node.created));
     }
 
-    /// `None` while there is no room for another write.
-    pub fn next_in_line(&mut self) -> Option<Arc<str>> {
-        let has_room = self.running.len() < self.shared.settings.concurrent_writes;
-        has_room.then(|| self.line.pop_first()).flatten().map(|(.., name)| name)
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Step<Arc<str>, Done> {
+        self.queue.next().await
+    }
+
+    /// For a Node that needs no write any more, or has gone.
+    pub fn skip(&mut self, name: &Arc<str>) {
+        self.queue.done(name.clone());
     }
 
     pub fn start(&mut self, name: &Arc<str>, action: Action, tracker: &mut Tracker<'_>) {
-        let Some(entry) = tracker.cluster.get(name) else { return };
+        let Some(entry) = tracker.cluster.get(name) else { return self.skip(name) };
         let pod_cidrs = self.pod_cidrs(&entry.node, &action);
         let send = Write::new(&entry.node, &entry.version, &action).send(self.shared.kube.clone(), pod_cidrs);
         let (node, appeared) = (entry.node.clone(), self.shared.inventory.instant_of(entry.appeared));
         tracker.hold(name, Phase::Writing(change_of(&action).into()), None);
-        self.running.push(Box::pin(async move { Done { node, appeared, action, written: send.await } }));
+        self.queue.start(name.clone(), async move { Done { node, appeared, action, written: send.await } });
     }
 
     /// They go in the write that removes the taint, which saves one.
@@ -86,18 +82,6 @@ impl<'a> Writes<'a> {
         Some(Box::pin(async move { allocator.offer(shared, &node).await }))
     }
 
-    pub fn is_busy(&self) -> bool {
-        !self.running.is_empty()
-    }
-
-    /// Safe to cancel.
-    pub async fn next(&mut self) -> Done {
-        match self.running.next().await {
-            Some(done) => done,
-            None => std::future::pending().await,
-        }
-    }
-
     pub fn finish(&mut self, done: Done, tracker: &mut Tracker<'_>) {
         let name = &done.node.name;
         let Written { superseded, result } = done.written;
@@ -106,22 +90,18 @@ impl<'a> Writes<'a> {
             Err(error) => error.is_outdated(),
         };
         if has_changed {
-            self.failures.remove(name);
+            self.queue.done(name.clone());
             let phase = Phase::CatchingUp { change: change_of(&done.action).into(), superseded };
-            return tracker.hold(name, phase, Some(Instant::now() + LONGEST_REST));
+            return tracker.hold(name, phase, Some(Instant::now() + LONGEST_CATCH_UP));
         }
-        // A write that an admission webhook turned into none would be repeated at once, so it rests too.
-        let failures = self.failures.entry(name.clone()).or_default();
-        let rest = backoff::delay(FIRST_REST, LONGEST_REST, *failures);
-        *failures = failures.saturating_add(1);
-        if let Some(error) = result.err().filter(|_| failures.is_power_of_two()) {
+        // A write that an admission webhook turned into none would be repeated at once, so it backs off too.
+        let failures = self.queue.failed(name.clone());
+        if let Err(error) = result
+            && failures.is_power_of_two()
+        {
             tracing::warn!(node = %name, %error, "cannot write the Node; retrying");
         }
-        tracker.hold(name, Phase::Resting, Some(Instant::now() + rest));
-    }
-
-    pub fn forget(&mut self, name: &str) {
-        self.failures.remove(name);
+        tracker.hold(name, Phase::Open, None);
     }
 }
 

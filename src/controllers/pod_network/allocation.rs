@@ -2,32 +2,32 @@
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
-use futures::{StreamExt, stream::FuturesUnordered};
-
 use super::{
-    FIRST_REST, LONGEST_REST,
+    BACKOFF,
     allocator::{Allocator, Failure},
-    rest,
+    shared_among,
 };
 use crate::{
-    controllers::{KnownNode, Queue, Shared},
+    controllers::{KnownNode, Shared},
     decision::pod_network::NoBlock,
     inventory::News,
     kubernetes::{Notice, Problems, pod_network::set_pod_cidrs},
     model::{Node, Provider},
+    runtime::{Queue, Step},
     telemetry::Counted,
 };
+
+type Served = Result<(), (Rc<Node>, Failure)>;
 
 struct Waiting {
     uid: Box<str>,
     why: NoBlock,
-    tries: u32,
     _counted: Counted,
 }
 
 struct Controller<'a> {
     shared: &'a Shared,
-    queue: Queue<Arc<str>>,
+    queue: Queue<'a, Arc<str>, Served>,
     waiting: BTreeMap<Arc<str>, Waiting>,
     problems: Problems<Arc<str>>,
 }
@@ -37,11 +37,10 @@ pub async fn run(shared: &Shared, allocator: &Allocator) {
     let mut news = shared.inventory.subscribe();
     let mut controller = Controller {
         shared,
-        queue: Queue::new(FIRST_REST, LONGEST_REST),
+        queue: Queue::new(shared.settings.concurrent_writes, BACKOFF),
         waiting: BTreeMap::new(),
         problems: Problems::new(shared.recorder.clone()),
     };
-    let mut running = FuturesUnordered::new();
     let mut is_open = false;
     loop {
         tokio::select! {
@@ -54,14 +53,13 @@ pub async fn run(shared: &Shared, allocator: &Allocator) {
                 allocator.open(shared);
                 is_open = true;
             }
-            Some((name, result)) = running.next() => controller.finish(name, result),
             Some(item) = news.recv() => controller.hear(&item),
-            name = controller.queue.next(), if running.len() < shared.settings.concurrent_writes => {
-                running.push(async move {
-                    let result = serve(shared, allocator, &name).await;
-                    (name, result)
-                });
-            }
+            step = controller.queue.next() => match step {
+                Step::Due(name) => {
+                    controller.queue.start(name.clone(), async move { serve(shared, allocator, &name).await });
+                }
+                Step::Ended(name, result) => controller.finish(name, result),
+            },
         }
     }
 }
@@ -71,7 +69,7 @@ fn is_accepted(known: &KnownNode) -> bool {
     is_matched && known.settled().is_some_and(|settled| settled.choice.refusal.is_none())
 }
 
-async fn serve(shared: &Shared, allocator: &Allocator, name: &str) -> Result<(), (Rc<Node>, Failure)> {
+async fn serve(shared: &Shared, allocator: &Allocator, name: &str) -> Served {
     let known = shared.nodes.all().get(name).cloned();
     let Some(known) = known.filter(|known| known.node.pod_cidrs.is_empty()) else { return Ok(()) };
     let node = &known.node;
@@ -118,9 +116,8 @@ impl Controller<'_> {
     }
 
     fn wake(&mut self, may_be_over: impl Fn(&NoBlock) -> bool) {
-        for (name, waiting) in self.waiting.iter_mut().filter(|(_, waiting)| may_be_over(&waiting.why)) {
-            waiting.tries = 0;
-            self.queue.add(name.clone());
+        for (name, _) in self.waiting.iter().filter(|(_, waiting)| may_be_over(&waiting.why)) {
+            self.queue.reset(name.clone());
         }
     }
 
@@ -129,7 +126,7 @@ impl Controller<'_> {
         self.problems.clear(name);
     }
 
-    fn finish(&mut self, name: Arc<str>, result: Result<(), (Rc<Node>, Failure)>) {
+    fn finish(&mut self, name: Arc<str>, result: Served) {
         match result {
             Ok(()) | Err((_, Failure::NotWanted)) => self.queue.done(name),
             Err((_, Failure::Kubernetes(error))) => {
@@ -138,10 +135,11 @@ impl Controller<'_> {
                 }
             }
             Err((node, Failure::NoBlock(why))) => {
-                self.queue.done(name.clone());
                 let is_unchanged = |now: &KnownNode| now.node.uid == node.uid && now.node.pod_cidrs.is_empty();
                 if self.shared.nodes.all().get(&name).is_some_and(is_unchanged) {
                     self.wait(&node, why);
+                } else {
+                    self.queue.done(name);
                 }
             }
         }
@@ -149,12 +147,11 @@ impl Controller<'_> {
 
     fn wait(&mut self, node: &Node, why: NoBlock) {
         let name = &node.name;
-        let tries = self.waiting.get(name).map_or(0, |waiting| waiting.tries);
         // Only this retry costs a read for each Node. The others share one survey.
         let stuck = if matches!(why, NoBlock::NoIpv6Range(_)) { self.waiting.len() } else { 0 };
-        self.queue.add_after(name.clone(), rest(tries, stuck));
+        self.queue.failed_with(name.clone(), shared_among(stuck));
         self.problems.set(name.clone(), [Notice::warning(node, why.reason(), &why.message())]);
         let counted = self.shared.metrics.pod_network.count_waiting(&why);
-        self.waiting.insert(name.clone(), Waiting { uid: node.uid.clone(), why, tries: tries + 1, _counted: counted });
+        self.waiting.insert(name.clone(), Waiting { uid: node.uid.clone(), why, _counted: counted });
     }
 }

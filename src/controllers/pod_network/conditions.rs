@@ -2,30 +2,28 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{FIRST_REST, LONGEST_REST};
+use super::BACKOFF;
 use crate::{
-    controllers::{InFlight, Queue, Shared},
-    kubernetes::{self, pod_network::set_network_condition},
+    controllers::Shared,
+    kubernetes::{self, Superseded, pod_network::set_network_condition},
     model::node::NetworkCondition,
+    runtime::{Queue, Step},
 };
 
 struct Wanted {
     condition: NetworkCondition,
-    /// The Node's version when we last wrote it. While the watch still shows that one, it is behind.
-    written_over: Option<Box<str>>,
+    superseded: Superseded,
 }
 
 pub struct Conditions<'a> {
     shared: &'a Shared,
     wanted: BTreeMap<Arc<str>, Wanted>,
-    queue: Queue<Arc<str>>,
-    running: InFlight<Arc<str>, Result<(), kubernetes::Error>>,
+    queue: Queue<'a, Arc<str>, Result<(), kubernetes::Error>>,
 }
 
 impl<'a> Conditions<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        let queue = Queue::new(FIRST_REST, LONGEST_REST);
-        Self { shared, wanted: BTreeMap::new(), queue, running: InFlight::new(shared.settings.concurrent_writes) }
+        Self { shared, wanted: BTreeMap::new(), queue: Queue::new(shared.settings.concurrent_writes, BACKOFF) }
     }
 
     /// `None` leaves the condition to others.
@@ -34,7 +32,7 @@ impl<'a> Conditions<'a> {
             None => drop(self.wanted.remove(name)),
             Some(condition) if self.wanted.get(name).is_some_and(|wanted| wanted.condition == condition) => {}
             Some(condition) => {
-                self.wanted.insert(name.clone(), Wanted { condition, written_over: None });
+                self.wanted.insert(name.clone(), Wanted { condition, superseded: Superseded::default() });
                 self.queue.add_now(name.clone());
             }
         }
@@ -48,14 +46,9 @@ impl<'a> Conditions<'a> {
 
     /// Starts or ends one write. Safe to cancel.
     pub async fn step(&mut self) {
-        tokio::select! {
-            biased;
-            ended = self.running.next() => {
-                if let Some((name, result)) = ended {
-                    self.finish(name, result);
-                }
-            }
-            name = self.queue.next(), if self.running.has_room() => self.start(name),
+        match self.queue.next().await {
+            Step::Due(name) => self.start(name),
+            Step::Ended(name, result) => self.finish(name, result),
         }
     }
 
@@ -65,20 +58,20 @@ impl<'a> Conditions<'a> {
         let (Some(known), Some(wanted)) = (nodes.get(&name), self.wanted.get_mut(&name)) else {
             return self.queue.done(name);
         };
-        if known.node.network == wanted.condition || wanted.written_over.as_ref() == Some(&known.version) {
+        if known.node.network == wanted.condition || wanted.superseded.contains(&known.version) {
             return self.queue.done(name);
         }
-        wanted.written_over = Some(known.version.clone());
-        let kube = shared.kube.clone();
+        wanted.superseded = Superseded::default();
+        wanted.superseded.add(&known.version);
         let node = known.node.clone();
         let condition = wanted.condition.clone();
-        self.running.start(name, async move { set_network_condition(&kube, &node, &condition).await });
+        self.queue.start(name, async move { set_network_condition(&shared.kube, &node, &condition).await });
     }
 
     fn finish(&mut self, name: Arc<str>, result: Result<(), kubernetes::Error>) {
         let Err(error) = result else { return self.queue.done(name) };
         if let Some(wanted) = self.wanted.get_mut(&name) {
-            wanted.written_over = None;
+            wanted.superseded = Superseded::default();
         }
         if self.queue.failed(name.clone()).is_power_of_two() && !error.is_outdated() {
             tracing::warn!(node = %name, %error, "cannot write condition NetworkUnavailable; retrying");

@@ -15,14 +15,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use self::{member::Member, outcome::held_elsewhere};
 use super::{
-    FIRST_REST, LONGEST_REST,
+    BACKOFF,
     conditions::Conditions,
     ranges::{Outcome, RangeWriter, Writes},
-    rest,
     surveyor::Edition,
 };
 use crate::{
-    controllers::{KnownNode, Queue, Shared, Standing},
+    backoff,
+    controllers::{KnownNode, Shared, Standing},
     decision::pod_network::{
         Seniority,
         routes::{Demand, Departed, Resident, Route},
@@ -31,6 +31,7 @@ use crate::{
     kubernetes::Problems,
     linode::{Error, Lane},
     model::{InstanceId, Provider},
+    runtime::{Queue, Step},
 };
 
 /// Leaves connections for the other work in [`Lane::FollowUp`].
@@ -56,8 +57,6 @@ struct Machine {
     due: Option<Look>,
 }
 
-type Synced = (InstanceId, Demand, Result<Outcome, Error>);
-
 struct Controller<'a> {
     shared: &'a Shared,
     cluster: Ipv4Net,
@@ -65,10 +64,7 @@ struct Controller<'a> {
     members: BTreeMap<Arc<str>, Member>,
     seniority: Seniority,
     machines: BTreeMap<InstanceId, Machine>,
-    /// Those whose last look left something undone, with the tries so far.
-    troubled: BTreeMap<InstanceId, u32>,
-    queue: Queue<InstanceId>,
-    running: FuturesUnordered<LocalBoxFuture<'a, Synced>>,
+    queue: Queue<'a, InstanceId, (Demand, Result<Outcome, Error>)>,
     /// Empty, or the one wait for a survey.
     surveying: FuturesUnordered<LocalBoxFuture<'a, ()>>,
     reading_ahead: FuturesUnordered<LocalBoxFuture<'a, ()>>,
@@ -81,7 +77,6 @@ struct Controller<'a> {
 
 pub async fn run(shared: &Shared, cluster: Ipv4Net) {
     let mut news = shared.inventory.subscribe();
-    shared.metrics.pod_network.route_writes_stopped.set(0);
     shared.nodes.listed().await;
     let mut changes = shared.nodes.subscribe();
     let writer = RangeWriter::new(shared, cluster);
@@ -95,10 +90,12 @@ pub async fn run(shared: &Shared, cluster: Ipv4Net) {
                 controller.observe(&name, Look::Read);
                 controller.read_ahead(&name);
             }
-            Some((id, demand, result)) = controller.running.next() => controller.finish(id, &demand, result),
             Some(()) = controller.surveying.next() => controller.surveyed(),
             1.. = news.recv_many(&mut heard, 4096) => controller.hear(&std::mem::take(&mut heard)),
-            id = controller.queue.next(), if controller.running.len() < PARALLEL_INSTANCES => controller.start(id),
+            step = controller.queue.next() => match step {
+                Step::Due(id) => controller.start(id),
+                Step::Ended(id, (demand, result)) => controller.finish(id, &demand, result),
+            },
             () = controller.conditions.step() => {}
             () = sleep_until(controller.last_survey_of_all + controller.survey_interval) => controller.survey_all(),
         }
@@ -114,9 +111,7 @@ impl<'a> Controller<'a> {
             members: BTreeMap::new(),
             seniority: Seniority::default(),
             machines: BTreeMap::new(),
-            troubled: BTreeMap::new(),
-            queue: Queue::new(FIRST_REST, LONGEST_REST),
-            running: FuturesUnordered::new(),
+            queue: Queue::new(PARALLEL_INSTANCES, BACKOFF),
             surveying: FuturesUnordered::new(),
             reading_ahead: FuturesUnordered::new(),
             failed_surveys: 0,
@@ -212,7 +207,7 @@ impl<'a> Controller<'a> {
             return;
         }
         let is_held_by_changed = |id: &InstanceId| self.obstacles(*id).any(|(holder, _)| changed.contains(&holder));
-        let unblocked: Vec<_> = self.troubled.keys().copied().filter(is_held_by_changed).collect();
+        let unblocked: Vec<_> = self.queue.failing().copied().filter(is_held_by_changed).collect();
         for id in unblocked {
             self.look_at(id, Look::Read);
         }
@@ -240,7 +235,7 @@ impl<'a> Controller<'a> {
             }
             _ => {
                 machine.due = Some(Look::Read);
-                self.queue.add(id);
+                self.queue.add_now(id);
             }
         }
     }
@@ -250,12 +245,16 @@ impl<'a> Controller<'a> {
             return;
         }
         let surveyor = &self.shared.surveyor;
-        let pause = self.failed_surveys.checked_sub(1).map(|earlier| rest(earlier, 0)).unwrap_or_default();
+        let pause = self
+            .failed_surveys
+            .checked_sub(1)
+            .map(|earlier| backoff::delay(BACKOFF.first, BACKOFF.longest, earlier))
+            .unwrap_or_default();
         let survey = async move {
             sleep(pause).await;
             // It succeeds without a new survey while they come too fast.
             while surveyor.refresh(moment, Lane::FollowUp).await.is_ok() && !surveyor.is_newer_than(moment) {
-                sleep(FIRST_REST).await;
+                sleep(BACKOFF.first).await;
             }
         };
         self.surveying.push(survey.boxed_local());
@@ -323,9 +322,9 @@ impl<'a> Controller<'a> {
             }
         }
         let writer = self.writer;
-        self.running.push(Box::pin(async move {
+        self.queue.start(id, async move {
             let result = writer.sync(id, &demand).await;
-            (id, demand, result)
-        }));
+            (demand, result)
+        });
     }
 }

@@ -1,6 +1,6 @@
 //! The Nodes on which each Service has endpoints.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, rc::Rc};
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::{Api, Client};
@@ -8,20 +8,20 @@ use kube::{Api, Client};
 use crate::{
     decision::service::Reach,
     kubernetes::{self, Changed, Key, Mirror},
+    runtime::Index,
 };
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// Has every Service's slices, since a slice can arrive before its Service, or before its policy turns Local.
 pub struct Endpoints {
-    slices: Mirror<EndpointSlice, Slice>,
-    /// Each Service with the name of each of its slices.
-    by_service: BTreeSet<(Key, Arc<str>)>,
+    slices: Mirror<Slice>,
+    by_service: Index<Key, Key>,
 }
 
 /// Pods and their addresses are left out, so that a pod replaced on the same Node is no change.
 #[derive(PartialEq)]
-struct Slice {
+pub struct Slice {
     service: Key,
     ready: Box<[Box<str>]>,
     /// Not ready but still serving, as a pod is while it terminates.
@@ -30,7 +30,7 @@ struct Slice {
 
 impl Endpoints {
     pub fn new(client: Client) -> Self {
-        Self { slices: Mirror::new(kubernetes::follow(Api::all(client)), Slice::of), by_service: BTreeSet::new() }
+        Self { slices: Mirror::new(kubernetes::follow(Api::all(client)), Slice::of), by_service: Index::default() }
     }
 
     pub fn is_listed(&self) -> bool {
@@ -40,31 +40,28 @@ impl Endpoints {
     /// Waits for a change, and returns the Services that it concerns. Safe to cancel.
     pub async fn changed(&mut self) -> Vec<Key> {
         let mut services = Vec::new();
-        for Changed { key, before } in self.slices.changed().await {
+        for Changed { key, before, .. } in self.slices.changed().await {
             if let Some(before) = before {
-                self.by_service.remove(&(before.service.clone(), key.name.clone()));
-                services.push(before.service);
+                self.by_service.remove([before.service.clone()], &key);
+                services.push(before.service.clone());
             }
             if let Some(now) = self.slices.get(&key) {
-                self.by_service.insert((now.service.clone(), key.name));
+                self.by_service.add([now.service.clone()], &key);
                 services.push(now.service.clone());
             }
         }
         services
     }
 
-    pub fn reach(&self, service: &Key, listed: &[IpAddr]) -> Reach<'_> {
-        let mut ready = BTreeSet::new();
-        let mut draining = BTreeSet::new();
-        let own = self.by_service.range((service.clone(), Arc::default())..).take_while(|(owner, _)| owner == service);
-        for (_, name) in own {
-            if let Some(slice) = self.slices.get(&Key { namespace: service.namespace.clone(), name: name.clone() }) {
-                ready.extend(slice.ready.iter().map(|node| &**node));
-                draining.extend(slice.draining.iter().map(|node| &**node));
-            }
-        }
-        Reach::local(ready, draining, listed)
+    pub fn slices_of(&self, service: &Key) -> Vec<Rc<Slice>> {
+        self.by_service.get(service.clone()).filter_map(|key| self.slices.get(key)).collect()
     }
+}
+
+pub fn reach<'a>(slices: &'a [Rc<Slice>], listed: &[IpAddr]) -> Reach<'a> {
+    let ready = slices.iter().flat_map(|slice| &slice.ready).map(|node| &**node).collect();
+    let draining = slices.iter().flat_map(|slice| &slice.draining).map(|node| &**node).collect();
+    Reach::local(ready, draining, listed)
 }
 
 impl Slice {

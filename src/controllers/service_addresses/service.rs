@@ -2,12 +2,7 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::core::v1::{LoadBalancerIngress, Service},
-};
-use kube::api::ObjectMeta;
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 
 use crate::{
     decision::{
@@ -15,6 +10,7 @@ use crate::{
         service::{ADDRESS_TYPE, BadAnnotation, Wish},
     },
     fingerprint,
+    kubernetes::Versioned,
     model::Family,
 };
 
@@ -44,24 +40,34 @@ impl OurService {
         self.published == Some(fingerprint(&ips))
     }
 
-    fn of(Service { metadata, spec, status }: Service) -> Option<Self> {
-        // The API server allows a class only on a LoadBalancer.
-        let spec = spec.filter(|spec| spec.load_balancer_class.as_deref() == Some(CLASS))?;
-        let annotations = metadata.annotations.unwrap_or_default();
-        let annotation = |key| annotations.get(key).map_or("", String::as_str);
-        let family = |name: String| if name == "IPv6" { Family::V6 } else { Family::V4 };
-        let families = spec.ip_families.into_iter().flatten().map(family).collect();
+    /// As it is after our write of `ips` has made this version.
+    pub fn after_write(&self, version: Box<str>, ips: Vec<IpAddr>) -> Self {
+        let published = Some(fingerprint(&ips.as_slice()));
+        let policy = match self.policy {
+            TrafficPolicy::Cluster => TrafficPolicy::Cluster,
+            TrafficPolicy::Local { .. } => TrafficPolicy::Local { listed: ips },
+        };
+        Self { version, published, policy, uid: self.uid.clone(), wish: self.wish.clone(), ..*self }
+    }
 
-        let entries = status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
+    pub fn of(Service { metadata, spec, status }: &Service) -> Option<Self> {
+        // The API server allows a class only on a LoadBalancer.
+        let spec = spec.as_ref().filter(|spec| spec.load_balancer_class.as_deref() == Some(CLASS))?;
+        let annotation = |key| metadata.annotations.as_ref().and_then(|all| all.get(key)).map_or("", String::as_str);
+        let family = |name: &String| if name == "IPv6" { Family::V6 } else { Family::V4 };
+        let families = spec.ip_families.iter().flatten().map(family).collect();
+
+        let entries =
+            status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref()).unwrap_or_default();
         let listed: Vec<IpAddr> = entries.iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect();
         let is_plain =
             |entry: &LoadBalancerIngress| entry.ip_mode.as_deref() == Some(IP_MODE) && entry.hostname.is_none();
         let regular = listed.len() == entries.len() && entries.iter().all(is_plain);
         Some(Self {
-            uid: metadata.uid.unwrap_or_default().into(),
-            version: metadata.resource_version?.into(),
+            uid: metadata.uid.as_deref().unwrap_or_default().into(),
+            version: metadata.resource_version.as_deref()?.into(),
             wish: Wish::parse(annotation(ADDRESS_TYPE), annotation(NODE_SELECTOR), families),
-            asks_for_ip: spec.load_balancer_ip.is_some_and(|ip| !ip.is_empty()),
+            asks_for_ip: spec.load_balancer_ip.as_ref().is_some_and(|ip| !ip.is_empty()),
             published: regular.then(|| fingerprint(&listed.as_slice())),
             policy: match spec.external_traffic_policy.as_deref() {
                 Some("Local") => TrafficPolicy::Local { listed },
@@ -71,43 +77,8 @@ impl OurService {
     }
 }
 
-/// Trimmed as it is decoded. A page of whole Services that each list 3,000 Nodes would take 60 MB.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Service")]
-pub struct ServiceObject {
-    metadata: ObjectMeta,
-    pub ours: Option<OurService>,
-}
-
-impl From<Service> for ServiceObject {
-    fn from(service: Service) -> Self {
-        let metadata = ObjectMeta {
-            namespace: service.metadata.namespace.clone(),
-            name: service.metadata.name.clone(),
-            resource_version: service.metadata.resource_version.clone(),
-            ..ObjectMeta::default()
-        };
-        Self { metadata, ours: OurService::of(service) }
-    }
-}
-
-impl k8s_openapi::Resource for ServiceObject {
-    const API_VERSION: &str = Service::API_VERSION;
-    const GROUP: &str = Service::GROUP;
-    const KIND: &str = Service::KIND;
-    const VERSION: &str = Service::VERSION;
-    const URL_PATH_SEGMENT: &str = Service::URL_PATH_SEGMENT;
-    type Scope = NamespaceResourceScope;
-}
-
-impl k8s_openapi::Metadata for ServiceObject {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+impl Versioned for OurService {
+    fn version(&self) -> &str {
+        &self.version
     }
 }

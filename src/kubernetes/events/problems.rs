@@ -39,7 +39,7 @@ impl<K: Ord> Problems<K> {
     fn announce(&self, notice: Notice) -> Arc<Notice> {
         notice.log();
         let notice = Arc::new(notice);
-        self.recorder.post(Letter { notice: notice.clone(), edition: 0 });
+        self.recorder.post(Letter::new(notice.clone(), 0));
         notice
     }
 }

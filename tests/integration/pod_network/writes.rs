@@ -1,9 +1,12 @@
 //! How a write to Linode can end, and that there is none unless a flag asks for it.
 
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+
 use super::*;
 use crate::{
-    scenario::more_requests,
-    support::{Fault, linode::Request},
+    scenario::{more_requests, total_requests},
+    support::{Fault, linode::Request, seconds},
 };
 
 /// Gives the first write this fault.
@@ -108,5 +111,61 @@ async fn a_write_that_loses_a_nat_stops_all_others_even_if_its_reply_is_lost() -
         let mentions = [&format!("1:1 NAT 203.0.113.{id}"), "no NAT"];
         world.warned(&format!("node-{id}"), "RouteWritesStopped", &mentions).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stop_waits_for_the_write_in_flight_and_for_its_event() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[POD_2]), POD_1).await?;
+    // Longer than a stop waits for Kubernetes.
+    fail_first_write(&world, Fault::Delay(seconds(6)));
+    let controller = world.start(ROUTING)?;
+    total_requests(&world, 1, Request::is_write).await?;
+
+    assert!(controller.terminate().await?.success());
+
+    world.warned("node-1", "RangeRemoved", &[POD_2]).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_stop_keeps_the_lease_while_a_write_may_still_land() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[]), POD_1).await?;
+    fail_first_write(&world, Fault::hang());
+    let launch =
+        world.launch().args(ROUTING).args(&["--leader-elect=true", "--leader-elect-resource-name=linode-node-ccm"]);
+    let controller = launch.env("LINODE_REQUEST_TIMEOUT_SECONDS", "8").spawn()?;
+    total_requests(&world, 1, Request::is_write).await?;
+
+    assert!(controller.terminate().await?.success());
+
+    let lease = Api::<Lease>::namespaced(world.client.clone(), "kube-system").get("linode-node-ccm").await?;
+    assert!(lease.spec.and_then(|spec| spec.holder_identity).is_some());
+    Ok(())
+}
+
+/// The kernel drops a SIGKILL that PID 1 sends to itself, and in a container the controller is PID 1.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_second_signal_ends_the_drain_even_as_pid_1() -> Result<()> {
+    use nix::{
+        sys::signal::{Signal, kill},
+        unistd::Pid,
+    };
+
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[]), POD_1).await?;
+    fail_first_write(&world, Fault::hang());
+    let in_namespace = ["--map-root-user", "--pid", "--kill-child", env!("CARGO_BIN_EXE_linode-node-ccm")];
+    let unshare = world.launch().binary("unshare").args(&in_namespace).args(ROUTING).spawn()?;
+    total_requests(&world, 1, Request::is_write).await?;
+    let child = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", unshare.pid()))?;
+
+    for signal in [Signal::SIGTERM, Signal::SIGINT] {
+        kill(Pid::from_raw(child.trim().parse()?), signal)?;
+    }
+
+    assert_eq!(unshare.exited().await?.code(), Some(1));
     Ok(())
 }

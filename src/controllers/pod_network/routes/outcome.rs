@@ -8,7 +8,7 @@ use super::{Controller, Look};
 use crate::{
     controllers::pod_network::{
         ranges::{Changes, Outcome, Writes},
-        rest,
+        shared_among,
     },
     decision::pod_network::{
         Damage, NoRoute,
@@ -24,24 +24,25 @@ const HAND_OVER_TRIES: u32 = 3;
 
 impl Controller<'_> {
     pub(super) fn finish(&mut self, id: InstanceId, demand: &Demand, result: Result<Outcome, Error>) {
-        self.queue.done(id);
         self.announce_changes(id);
-        let tries = self.troubled.remove(&id).unwrap_or_default();
+        let tries = self.queue.failures(&id);
         let retry = match result {
             // Nothing can be removed from it. The next survey confirms that it is gone.
             Err(Error::NotFound) if demand.nodes.is_empty() => None,
             Err(error) => Some(self.read_failed(id, &error, tries)),
             Ok(outcome) => self.report(id, demand, &outcome, tries),
         };
-        let Some(machine) = self.machines.get_mut(&id) else { return };
+        let Some(machine) = self.machines.get_mut(&id) else { return self.queue.done(id) };
         if let Some(retry) = retry {
             machine.due = Some(Look::Read);
-            self.troubled.insert(id, tries + 1);
-            let stuck = if retry == Retry::NeedsSomeone { self.troubled.len() } else { 0 };
-            self.queue.add_after(id, rest(tries, stuck));
-        } else if machine.nodes.is_empty() && machine.departed.is_empty() {
+            let stuck = if retry == Retry::NeedsSomeone { self.queue.failing().len() } else { 0 };
+            self.queue.failed_with(id, shared_among(stuck));
+            return;
+        }
+        if machine.nodes.is_empty() && machine.departed.is_empty() {
             self.machines.remove(&id);
         }
+        self.queue.done(id);
     }
 
     fn announce_changes(&mut self, id: InstanceId) {
@@ -88,7 +89,7 @@ impl Controller<'_> {
                 held_elsewhere(route).filter(|(holder, range)| self.demand(*holder).may_reject(*range, self.cluster));
             match (leaving, route) {
                 (Some((holder, _)), _) if tries < HAND_OVER_TRIES => {
-                    if tries == 0 && !self.troubled.contains_key(&holder) {
+                    if tries == 0 && self.queue.failures(&holder) == 0 {
                         self.look_at(holder, Look::Read);
                     }
                     retry = Some(Retry::Soon);

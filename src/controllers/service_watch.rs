@@ -1,0 +1,82 @@
+//! The one watch on Services, for both controllers that serve them.
+
+use futures::{StreamExt, stream};
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Service};
+use kube::{Api, Client, api::ObjectMeta, runtime::watcher::Event};
+use serde::Deserialize;
+
+use super::service_addresses::OurService;
+use crate::{
+    kubernetes::{self, Mirror},
+    model::balancing,
+    subscribers::Subscribers,
+};
+
+#[derive(Default)]
+pub struct ServiceWatch(Subscribers<Event<ServiceObject>>);
+
+impl ServiceWatch {
+    /// Never returns. A mirror that is made after it has begun misses the first list.
+    pub async fn run(&self, client: &Client) {
+        let mut events = kubernetes::follow(Api::all(client.clone()));
+        while let Some(event) = events.next().await {
+            self.0.tell(&event);
+        }
+    }
+
+    pub fn for_load_balancers(&self) -> Mirror<balancing::Service> {
+        self.mirror(|object| object.balanced.map(|service| *service))
+    }
+
+    pub fn for_node_addresses(&self) -> Mirror<OurService> {
+        self.mirror(|object| object.ours)
+    }
+
+    fn mirror<T: PartialEq + 'static>(&self, trim: fn(ServiceObject) -> Option<T>) -> Mirror<T> {
+        let mut events = self.0.add();
+        Mirror::new(stream::poll_fn(move |context| events.poll_recv(context)).boxed_local(), trim)
+    }
+}
+
+/// Trimmed as it is decoded. A page of whole Services that each list 3,000 Nodes would take 60 MB.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Service")]
+struct ServiceObject {
+    metadata: ObjectMeta,
+    ours: Option<OurService>,
+    balanced: Option<Box<balancing::Service>>,
+}
+
+impl From<Service> for ServiceObject {
+    fn from(service: Service) -> Self {
+        let metadata = ObjectMeta {
+            namespace: service.metadata.namespace.clone(),
+            name: service.metadata.name.clone(),
+            resource_version: service.metadata.resource_version.clone(),
+            ..ObjectMeta::default()
+        };
+        let ours = OurService::of(&service);
+        Self { metadata, ours, balanced: kubernetes::balanced_service(service).map(Box::new) }
+    }
+}
+
+impl k8s_openapi::Resource for ServiceObject {
+    const API_VERSION: &str = Service::API_VERSION;
+    const GROUP: &str = Service::GROUP;
+    const KIND: &str = Service::KIND;
+    const VERSION: &str = Service::VERSION;
+    const URL_PATH_SEGMENT: &str = Service::URL_PATH_SEGMENT;
+    type Scope = NamespaceResourceScope;
+}
+
+impl k8s_openapi::Metadata for ServiceObject {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,8 @@
+//! What every controller runs on. None of it knows a feature.
+
+pub mod drain;
+mod index;
+mod queue;
+
+pub use index::Index;
+pub use queue::{Backoff, Priority, Queue, Step};
