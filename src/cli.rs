@@ -2,7 +2,7 @@
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
     addr, causes,
@@ -23,6 +23,11 @@ const USAGE_ERROR: u8 = 2;
     args_override_self = true,
     args_conflicts_with_subcommands = true,
     after_help = "\
+--help lists the controller's flags and variables.
+
+Example:
+  LINODE_API_TOKEN=... linode-node-ccm --kubeconfig ~/.kube/config --prefer-networks=vlan",
+    after_long_help = "\
 Environment: LINODE_API_TOKEN or LINODE_API_TOKEN_FILE, LINODE_URL, LINODE_API_VERSION, LINODE_CA,
 LINODE_REQUEST_TIMEOUT_SECONDS, LINODE_EXTERNAL_SUBNET, LINODE_REGION, LINODE_HOSTNAME_ONLY_INGRESS, SSL_CERT_DIR
 
@@ -56,7 +61,7 @@ pub fn main() -> ExitCode {
         stderr::line(panic);
         stderr::flush();
     }));
-    let Cli { command, flags } = match Cli::try_parse() {
+    let Cli { command, flags } = match parse() {
         Ok(cli) => cli,
         Err(mistake) if mistake.use_stderr() => return fail(&mistake.to_string(), USAGE_ERROR),
         Err(help) => help.exit(),
@@ -73,6 +78,20 @@ pub fn main() -> ExitCode {
             fail(&format!("error: {}", &message[..message.floor_char_boundary(limit)]), failure)
         }
     }
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    // The controller's flags would fill several screens, so only `--help` lists them, and `-h` does not.
+    let controller = <Flags as clap::Args>::augment_args(clap::Command::new(""));
+    let is_controllers = |flag: &Arg| {
+        let heading = flag.get_help_heading();
+        controller.get_arguments().any(|it| it.get_id() == flag.get_id() && it.get_help_heading() == heading)
+    };
+    let shorten = |flag: Arg| if is_controllers(&flag) { flag.hide_short_help(true) } else { flag };
+    // A command runs at a terminal, where the choice of cluster is the first question.
+    let shorten_but_cluster = |flag: Arg| if flag.get_help_heading() == Some("Cluster") { flag } else { shorten(flag) };
+    let command = Cli::command().mut_args(shorten).mut_subcommands(|command| command.mut_args(shorten_but_cluster));
+    Cli::from_arg_matches(&command.try_get_matches()?)
 }
 
 fn fail(message: &str, status: u8) -> ExitCode {

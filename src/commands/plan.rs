@@ -33,9 +33,9 @@ pub struct Args {
     #[arg(short, long, value_name = "FORMAT", default_value = "table", ignore_case = true)]
     output: Format,
     #[command(flatten)]
-    target: target::Args,
-    #[command(flatten)]
     switch: switch::Args,
+    #[command(flatten)]
+    target: target::Args,
 }
 
 #[derive(Serialize)]

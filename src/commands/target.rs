@@ -21,8 +21,8 @@ const OWN_FLAGS: [&str; 5] = ["kubeconfig", "context", "master", "v", "logging-f
 #[derive(Debug, clap::Args)]
 #[group(id = "target")]
 pub struct Args {
-    /// Take flags from this DaemonSet, and add those given here [default: with no flags, the one in kube-system]
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = installation::Name::parse)]
+    /// Take flags from this DaemonSet, and add yours [default: the one in kube-system]
+    #[arg(long, value_name = "NAMESPACE/NAME", help_heading = "Cluster", value_parser = installation::Name::parse)]
     daemonset: Option<installation::Name>,
     // Before `flags`, whose parser takes its values out of the matches.
     #[command(flatten)]

@@ -1,11 +1,12 @@
 //! Finds the cluster as kubectl does, or else as a pod does.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{error::Error, net::IpAddr, path::PathBuf};
 
 use http::{HeaderValue, Uri, header::USER_AGENT};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use kube::{
     Client, Config,
+    client::AuthError,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
@@ -32,6 +33,8 @@ pub enum AccessError {
     NotFound(String),
     #[error("cannot set up the Kubernetes client: {0}")]
     Client(String),
+    #[error("the kubeconfig's credential plugin {0:?} cannot be started: {1}. Install it, or put it on the PATH")]
+    Plugin(String, String),
 }
 
 impl Access {
@@ -53,7 +56,7 @@ impl Access {
         if let Some(proxy) = proxy.as_ref().filter(|_| purpose == Purpose::General) {
             tracing::info!(proxy = %proxy.uri(), server = %config.cluster_url, "using a proxy for the Kubernetes API");
         }
-        connection::client(&config, proxy.as_ref(), purpose).map_err(|error| AccessError::Client(describe(&*error)))
+        connection::client(&config, proxy.as_ref(), purpose).map_err(|error| client_error(&config, &*error))
     }
 
     async fn locate(&self) -> Result<(Config, Option<Intercept>), AccessError> {
@@ -91,6 +94,17 @@ impl Access {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         Config::from_custom_kubeconfig(file, &options).await
     }
+}
+
+/// kube's error for a plugin that is not installed does not name it.
+fn client_error(config: &Config, error: &(dyn Error + 'static)) -> AccessError {
+    let plugin = config.auth_info.exec.as_ref().and_then(|exec| exec.command.as_ref());
+    for cause in std::iter::successors(Some(error), |&cause| cause.source()) {
+        if let (Some(plugin), Some(AuthError::AuthExecStart(why))) = (plugin, cause.downcast_ref()) {
+            return AccessError::Plugin(plugin.clone(), why.to_string());
+        }
+    }
+    AccessError::Client(describe(error))
 }
 
 /// kube has already chosen between `proxy-url`, `HTTPS_PROXY` and `NO_PROXY`.

@@ -11,6 +11,7 @@ use super::{Error, Scope, TokenState};
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const FILE_SETTING: &str = "LINODE_API_TOKEN_FILE";
 const MAX_BYTES: u64 = 4096;
+const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
 
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
@@ -24,6 +25,8 @@ pub enum TokenError {
     Unreadable(PathBuf, io::Error),
     #[error("{0}: a token is one line of at most {MAX_BYTES} ASCII characters without spaces; check how it was pasted")]
     Malformed(&'static str),
+    #[error("{0}: the token is in quotes, which would be sent as part of it. Store it without them")]
+    Quoted(&'static str),
 }
 
 pub struct Token {
@@ -147,6 +150,9 @@ fn read(file: &std::path::Path) -> Result<Option<SecretString>, TokenError> {
 
 fn clean(text: &str, source: &'static str) -> Result<Option<SecretString>, TokenError> {
     let token = text.trim_start_matches('\u{feff}').trim();
+    if token.starts_with(QUOTES) || token.ends_with(QUOTES) {
+        return Err(TokenError::Quoted(source));
+    }
     if text.len() as u64 > MAX_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(TokenError::Malformed(source));
     }

@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
-    /// Path of a kubeconfig [default: KUBECONFIG, ~/.kube/config, then the pod's service account]
+    /// A kubeconfig [default: KUBECONFIG, ~/.kube/config, then the pod's service account]
     #[arg(long, value_name = "FILE", help_heading = "Cluster")]
     kubeconfig: Option<String>,
     /// The kubeconfig context to use

@@ -53,6 +53,11 @@ const GROUPS: &[Group] = &[
         ..NONE
     },
     Group {
+        why: "it set the plain HTTP port of early Go CCM releases; health and metrics are at --http-address",
+        flags: &["port"],
+        ..NONE
+    },
+    Group {
         why: "there are no webhooks",
         flags: &[
             "webhook-bind-address",

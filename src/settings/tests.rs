@@ -39,12 +39,12 @@ fn the_flags_decide_what_runs_and_under_which_lease() {
 #[test]
 fn each_setting_without_effect_gets_one_note_that_leaves_its_value_out() {
     let arguments = r#"--linodego-debug --profiling=false --kube-api-qps 50 --tls-sni-cert-key=a --tls-sni-cert-key=b
-        --authorization-always-allow-paths="/metrics""#;
+        --port=0 --authorization-always-allow-paths="/metrics""#;
     let notes = resolve(arguments, &[("SENTRY_DSN", "hunter2"), ("K8S_NODECACHE_TTL", "")]).unwrap().notes;
     let mut named: Vec<_> = notes.iter().map(|note| note.split_once(" has no effect: ").unwrap().0).collect();
     named.sort_unstable();
-    let wanted = "--authorization-always-allow-paths --kube-api-qps --linodego-debug --profiling --tls-sni-cert-key \
-                  SENTRY_DSN";
+    let wanted = "--authorization-always-allow-paths --kube-api-qps --linodego-debug --port --profiling \
+                  --tls-sni-cert-key SENTRY_DSN";
     assert_eq!(named.join(" "), wanted);
     assert!(!notes.concat().contains("hunter2"));
 }

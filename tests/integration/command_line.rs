@@ -80,6 +80,36 @@ async fn each_command_has_help_with_an_example() -> Result<()> {
 }
 
 #[tokio::test]
+async fn short_help_fits_a_screen_and_long_help_starts_with_a_commands_own_flags() -> Result<()> {
+    let linode = Linode::start().await;
+    for command in [&[][..], &["explain"], &["plan"], &["doctor"], &["addr"], &["discover"]] {
+        let run = Run::of(Launch::bare(&linode).args(command).arg("-h")).await?;
+        assert!(run.shows(0, &["\nExample"]).stdout.lines().count() <= 30, "{command:?}");
+    }
+    Run::of(Launch::bare(&linode).arg("--help")).await?.shows(0, &["--trusted-node-cidrs", "LINODE_URL"]);
+    let plan = Run::of(Launch::bare(&linode).args(&["plan", "--help"])).await?.stdout;
+    let places = ["--output", "--image", "--daemonset", "--trusted-node-cidrs"].map(|flag| plan.find(flag).unwrap());
+    assert!(places.is_sorted(), "{places:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_token_in_quotes_is_refused_before_it_is_sent() -> Result<()> {
+    let (linode, files) = (Linode::start().await, Scratch::new()?);
+    let token = linode.token();
+    for quoted in [format!("\"{token}\""), format!("'{token}'\r\n"), format!("“{token}”"), format!("{token}\"")] {
+        let file = files.write("token", &quoted)?;
+        let doctor = Launch::bare(&linode).arg("doctor");
+        let run = Run::of(doctor.clone().env("LINODE_API_TOKEN", &quoted)).await?;
+        assert!(!run.fails(2, &["LINODE_API_TOKEN: the token is in quotes"]).stderr.contains(&token));
+        let run = Run::of(doctor.env("LINODE_API_TOKEN_FILE", file)).await?;
+        run.fails(2, &["LINODE_API_TOKEN_FILE: the token is in quotes"]);
+    }
+    assert_eq!(linode.count(|_| true), 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn bash_completes_commands_and_their_flags() -> Result<()> {
     let linode = Linode::start().await;
     let script = r#"source <("$0" completions bash)

@@ -126,6 +126,7 @@ async fn an_unusable_kubeconfig_is_explained_without_its_token() -> Result<()> {
         (format!("users:\n- name: a\n  user:\n    token: {TOKEN}\n   bad: [\n"), "line 5"),
         (with_plugin(&format!("echo {TOKEN}; echo log in first >&2; exit 1")).to_string(), "log in first"),
         (with_plugin(&format!("echo {TOKEN}")).to_string(), "auth exec output"),
+        (with_plugin("").to_string().replace("/bin/sh", "absent-login"), "plugin \"absent-login\" cannot be started"),
     ] {
         let flag = format!("--kubeconfig={}", scratch.write("kubeconfig", file)?.display());
 
