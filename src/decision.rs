@@ -13,16 +13,21 @@ pub mod load_balancers;
 pub mod matching;
 mod membership;
 mod order;
+mod others;
 pub mod pod_network;
 pub mod policy;
 pub mod problem;
+mod requirement;
 pub mod service;
+pub mod sources;
 mod status;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
-pub use addresses::{Choice, Machine, Need, NoOthers, Others, Owner, choose};
+pub use addresses::{Choice, Machine, Need, choose};
 pub use candidate::{Candidate, LeftOut, Level, Network, Source};
 pub use change::Change;
+pub use others::{NoOthers, Others, Owner};
 pub use policy::{Networks, Policy};
 pub use problem::Problem;

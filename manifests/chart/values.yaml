@@ -43,6 +43,7 @@ trustedNodeCIDRs: []
 excludeNetworks: []
 excludeCIDRs: []
 preferNetworks: []
+requireNetworks: []
 ipFamilies: []
 keepSecondaryAddresses: false
 vpcNames: []

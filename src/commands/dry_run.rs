@@ -74,7 +74,7 @@ impl DryRun {
         let inventory = Inventory::new(linode.clone());
         let (results, others) = tokio::select! {
             biased;
-            results = assess(&kube, &inventory, &rules, only) => results?,
+            results = assess_among_others(&kube, &inventory, &rules, only) => results?,
             () = Driver::one_off(&inventory).run() => unreachable!("the driver never returns"),
         };
         Ok(Self { inventory, linode, rules, kube, settings, origin, results, others })
@@ -104,6 +104,22 @@ impl DryRun {
             vpcs: store.vpc_names(),
         }))
     }
+}
+
+/// The controller has read every Node's instance. For one Node, we do that only where it could change the outcome.
+async fn assess_among_others(
+    kube: &kube::Client,
+    inventory: &Inventory,
+    rules: &Rules,
+    only: Option<&str>,
+) -> Result<(Results, Vec<Rc<Node>>), Error> {
+    let (wanted, others) = assess(kube, inventory, rules, only).await?;
+    if others.is_empty() || !wanted.values().any(|(_, assessment)| assessment.gains_unlisted_vlan_address()) {
+        return Ok((wanted, others));
+    }
+    let (mut all, _) = assess(kube, inventory, rules, None).await?;
+    all.retain(|name, _| wanted.contains_key(name));
+    Ok((all, others))
 }
 
 async fn assess(

@@ -1,12 +1,15 @@
 //! Chooses a Node's addresses, and records why each candidate is in or out.
 
-use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
-    Candidate, LeftOut, Level, Network, Policy, Problem, Source, advice::Rejection, candidate, claims::Claims,
-    status::Status,
+    Candidate, LeftOut, Level, Network, Networks, Others, Policy, Problem, Source, advice::Rejection, candidate,
+    claims::Claims, sources::Sources, status::Status,
 };
-use crate::model::{Address, AddressType, Instance, InstanceId, Interfaces, Node, Routes, Vpc, address::is_private};
+use crate::model::{
+    Address, AddressType, Instance, InstanceId, Interfaces, Node, Routes, Vpc,
+    address::{is_private, is_public},
+};
 
 #[derive(Clone, Copy)]
 pub struct Machine<'a> {
@@ -21,49 +24,8 @@ pub struct Machine<'a> {
 pub enum Need {
     Routes,
     Owner(IpAddr),
-    /// Whether this instance, whose Node holds an address, is running.
+    /// Whether this instance, whose Node holds an address, still has a right to it.
     Peer(InstanceId),
-}
-
-/// Another instance for which the API lists an address.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub id: InstanceId,
-    pub label: Arc<str>,
-    /// The Node that runs on it.
-    pub node: Option<Arc<str>>,
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Linode {} ({})", self.id, self.label.escape_debug())?;
-        match &self.node {
-            Some(node) => write!(f, ", which is Node {node}"),
-            None => Ok(()),
-        }
-    }
-}
-
-/// What is known of other machines.
-pub trait Others {
-    /// A Node on another, running machine whose first InternalIP this is.
-    fn holder(&self, ip: IpAddr) -> Result<Option<Arc<str>>, Need>;
-    /// Another instance that has this public, Linode private, VLAN or VPC address. The answer can cost a request, so
-    /// it is asked only for a declared public address and for one that is about to be refused.
-    fn owner(&self, ip: IpAddr) -> Result<Option<Owner>, Need>;
-}
-
-/// For a machine that is considered on its own.
-pub struct NoOthers;
-
-impl Others for NoOthers {
-    fn holder(&self, _: IpAddr) -> Result<Option<Arc<str>>, Need> {
-        Ok(None)
-    }
-
-    fn owner(&self, _: IpAddr) -> Result<Option<Owner>, Need> {
-        Ok(None)
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -71,6 +33,9 @@ pub struct Choice {
     pub claims: Claims,
     /// In order of rank, with those left out among them. A public address can appear once for each type.
     pub candidates: Vec<Candidate>,
+    /// The non-public addresses that the API lists on the instance's active interfaces, published or not, but for those
+    /// that the declaration displaces. No other Node may infer or declare them.
+    pub carried: Vec<IpAddr>,
     /// When set, only [`super::Change::refuse`] may use the candidates.
     pub refusal: Option<Problem>,
     /// Worth a Warning, but the candidates stand.
@@ -108,8 +73,9 @@ impl Choice {
 
 pub fn choose(node: &Node, machine: Machine<'_>, others: &dyn Others, policy: &Policy) -> Result<Choice, Need> {
     let status = Status::of(node);
-    let decide = |claims: &Claims| Case { node, status: &status, machine, others, policy, claims }.choose();
-    let claims = Claims::read(node);
+    let sources = &Sources::of(node);
+    let decide = |claims: &Claims| Case { node, status: &status, sources, machine, others, policy, claims }.choose();
+    let claims = Claims::read(node, sources, &machine);
     let Some(with_private_ip) = claims.with_private_ip(node, &machine) else { return decide(&claims) };
     let declared = decide(&with_private_ip)?;
     if node.is_new() || with_private_ip.unreadable.is_some() {
@@ -131,6 +97,7 @@ pub fn choose(node: &Node, machine: Machine<'_>, others: &dyn Others, policy: &P
 pub(super) struct Case<'a> {
     pub node: &'a Node,
     pub status: &'a Status,
+    pub sources: &'a Sources,
     pub machine: Machine<'a>,
     pub others: &'a dyn Others,
     pub policy: &'a Policy,
@@ -142,8 +109,41 @@ impl Case<'_> {
         self.machine.routes.ok_or(Need::Routes)
     }
 
+    /// The place of an address in a flag's list. One that may be on any of several VLANs takes the best of their
+    /// places if a claim names it or it is the Node's first already. Otherwise the list must name them all.
+    pub fn place(&self, list: &[Networks], candidate: &Candidate, is_first: bool) -> Option<usize> {
+        let places = Networks::places(list, candidate, self.machine.vpcs);
+        if is_first || self.claims.contains(candidate.ip()) {
+            places.into_iter().flatten().min()
+        } else {
+            places.into_iter().try_fold(0, |worst, place| Some(worst.max(place?)))
+        }
+    }
+
+    /// Whether public addresses are InternalIPs as well. `--require-networks` adds them only to a new Node.
+    pub fn has_public_internal_ips(&self) -> bool {
+        let has_one = || {
+            let listed = candidate::listed(&self.machine);
+            let public = Vec::from_iter(listed.iter().filter(|candidate| candidate.is_public()).map(Candidate::ip));
+            let was_public = |ip| is_public(ip) && self.status.has(Address { kind: AddressType::External, ip });
+            let mut internal = self.node.addresses.iter().filter(|address| address.kind == AddressType::Internal);
+            internal.any(|address| public.contains(&address.ip) || was_public(address.ip))
+        };
+        self.policy.preferences.contains(&Networks::Public)
+            || (self.policy.required.contains(&Networks::Public) && (self.node.is_new() || has_one()))
+    }
+
+    pub fn rejection<'a>(&'a self, ip: IpAddr, candidates: &'a [Candidate]) -> Rejection<'a> {
+        let Self { node, claims, machine, policy, .. } = *self;
+        Rejection { ip, node, claims, machine, policy, candidates }
+    }
+
     fn choose(&self) -> Result<Choice, Need> {
-        let mut candidates = self.gather()?;
+        let listed = candidate::listed(&self.machine);
+        let is_carried = |c: &&Candidate| c.is_published() && c.is_internal() && !self.is_displaced_by_declaration(c);
+        let carried = listed.iter().filter(is_carried).map(Candidate::ip).collect();
+
+        let mut candidates = self.gather(listed)?;
         self.apply_external_subnet(&mut candidates);
         for candidate in &mut candidates {
             if self.policy.excludes(candidate, self.machine.vpcs) {
@@ -159,25 +159,27 @@ impl Case<'_> {
         for candidate in candidates.iter_mut().filter(|c| self.is_displaced_by_node_ip(c.address, &node_ips)) {
             candidate.leave_out(LeftOut::DisplacedByNodeIp);
         }
+        let failed = self.failed_claim(&candidates);
         let contested = self.yield_to_holders(&mut candidates)?;
 
         let refusal = if let Some(field) = self.claims.unreadable {
             Some(Problem::unreadable(self.node, field))
-        } else if let Some(failed) = candidates.iter().position(|candidate| self.is_failed_claim(candidate)) {
+        } else if let Some(failed) = failed {
             Some(self.reject(failed, &mut candidates)?)
         } else if contested.is_some() {
             contested
+        } else if let Some(unmet) = self.unmet_requirement(&candidates) {
+            Some(unmet)
         } else if !candidates.iter().any(Candidate::is_published) {
             Some(Problem::no_address(self.node, &self.machine, &candidates))
         } else {
             None
         };
-        let warning = self.shared_first_address(&candidates)?;
-        Ok(Choice { claims: self.claims.clone(), candidates, refusal, warning })
+        let warning = if refusal.is_none() { self.warning(&candidates)? } else { None };
+        Ok(Choice { claims: self.claims.clone(), candidates, carried, refusal, warning })
     }
 
-    fn gather(&self) -> Result<Vec<Candidate>, Need> {
-        let mut candidates = candidate::listed(&self.machine);
+    fn gather(&self, mut candidates: Vec<Candidate>) -> Result<Vec<Candidate>, Need> {
         for candidate in &mut candidates {
             let ip = candidate.ip();
             match candidate.left_out {
@@ -235,8 +237,10 @@ impl Case<'_> {
 
     /// What `public` in `--prefer-networks` adds.
     fn internal_copies(&self, candidates: &[Candidate]) -> Vec<Candidate> {
-        let wanted = candidates.iter().filter(|c| c.is_published() && c.is_public() && self.policy.prefers_public());
-        wanted
+        if !self.has_public_internal_ips() {
+            return Vec::new();
+        }
+        (candidates.iter().filter(|c| c.is_published() && c.is_public()))
             .map(|candidate| Candidate {
                 address: Address { kind: AddressType::Internal, ip: candidate.ip() },
                 network: Network::Public,
@@ -264,7 +268,8 @@ impl Case<'_> {
                 && !self.claims.contains(ip)
                 && !self.status.has_ip(ip)
                 && self.named_vpc(candidate).is_none()
-                && self.policy.preference(candidate, self.machine.vpcs).is_none()
+                && self.place(&self.policy.preferences, candidate, false).is_none()
+                && !(self.node.is_new() && self.required_place(candidate, false).is_some())
         };
         let (node_ips, status) = (&self.claims.node_ips, &self.node.addresses);
         let by_node_ip = !node_ips.is_empty() && node_ips.iter().all(|ip| external.contains(ip));
@@ -289,16 +294,22 @@ impl Case<'_> {
         !self.policy.keep_secondary && !node_ips.contains(&address) && node_ips.iter().any(displaces)
     }
 
-    /// An address that may not be dropped in silence, and cannot be published.
-    fn is_failed_claim(&self, candidate: &Candidate) -> bool {
-        let ip = candidate.ip();
-        match candidate.left_out {
-            Some(LeftOut::NotOnInstance | LeftOut::OwnedBy(_) | LeftOut::Unusable | LeftOut::Shared) => {
-                self.claims.contains(ip) || self.status.established(AddressType::Internal) == Some(ip)
+    /// The place of an address that may not be dropped in silence, and cannot be published.
+    fn failed_claim(&self, candidates: &[Candidate]) -> Option<usize> {
+        let first = candidates.iter().find(|c| c.is_published() && c.is_internal());
+        // Whoever names a new first InternalIP means the old one to go.
+        let is_corrected = first.is_some_and(|first| self.claims.contains(first.ip()));
+        let relied_on = if is_corrected { None } else { self.status.established(AddressType::Internal) };
+        candidates.iter().position(|candidate| {
+            let ip = candidate.ip();
+            match candidate.left_out {
+                Some(LeftOut::NotOnInstance | LeftOut::OwnedBy(_) | LeftOut::Unusable | LeftOut::Shared) => {
+                    self.claims.contains(ip) || relied_on == Some(ip)
+                }
+                Some(LeftOut::Excluded) => self.claims.node_ips.contains(&ip),
+                _ => false,
             }
-            Some(LeftOut::Excluded) => self.claims.node_ips.contains(&ip),
-            _ => false,
-        }
+        })
     }
 
     /// Finds out whose address it is, since that decides which fixes are safe to offer.
@@ -311,19 +322,11 @@ impl Case<'_> {
                 candidates[failed].left_out = Some(LeftOut::HeldBy(holder));
             }
         }
-        let Self { node, claims, machine, policy, .. } = *self;
-        let rejection = Rejection { ip, node, claims, machine, policy, candidates };
+        let rejection = self.rejection(ip, candidates);
         Ok(match &candidates[failed].left_out {
             Some(LeftOut::NotOnInstance) | None => rejection.unproven(self.vpc_prefix_around(ip)?.is_some()),
             Some(why) => rejection.ruled_out(why),
         })
-    }
-
-    /// Two initialized Nodes with one address both keep it, since we cannot tell which is wrong.
-    fn shared_first_address(&self, candidates: &[Candidate]) -> Result<Option<Problem>, Need> {
-        let kept = |ip: &IpAddr| candidates.iter().any(|candidate| candidate.ip() == *ip && candidate.is_published());
-        let Some(ip) = self.status.established(AddressType::Internal).filter(kept) else { return Ok(None) };
-        Ok(self.others.holder(ip)?.map(|holder| Problem::in_use(self.node, ip, &holder, &self.machine, candidates)))
     }
 
     /// Leaves out other Nodes' first InternalIPs. That is a problem if one is a node-ip or would have come first.
@@ -333,13 +336,14 @@ impl Case<'_> {
         let mut contested = None;
         for candidate in candidates.iter_mut().filter(|c| c.is_published() && Some(c.ip()) != kept) {
             let ip = candidate.ip();
-            if let Some(holder) = self.others.holder(ip)? {
+            let holder = if first == Some(ip) { self.others.staying_holder(ip)? } else { self.others.holder(ip)? };
+            if let Some(holder) = holder {
                 if first == Some(ip) || self.claims.node_ips.contains(&ip) {
                     contested.get_or_insert((ip, holder.clone()));
                 }
                 candidate.leave_out(LeftOut::HeldBy(holder));
             }
         }
-        Ok(contested.map(|(ip, holder)| Problem::in_use(self.node, ip, &holder, &self.machine, candidates)))
+        Ok(contested.map(|(ip, holder)| self.rejection(ip, candidates).in_use(&holder)))
     }
 }

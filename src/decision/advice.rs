@@ -7,13 +7,13 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::{IpNet, Ipv6Net};
 
 use super::{
-    Candidate, LeftOut, Machine, Owner, Policy, Problem,
+    Candidate, LeftOut, Machine, Network, Owner, Policy, Problem, Source,
     claims::Claims,
     matching::resembles,
     problem::{Reason, listed_addresses},
 };
 use crate::model::{
-    Field, Node, Provider,
+    AddressType, Field, Node, Provider,
     address::{CARRIER_NAT, is_linode_private, is_private},
 };
 
@@ -62,6 +62,39 @@ impl Rejection<'_> {
         Problem::new(reason, message)
     }
 
+    /// For the first InternalIP of another Node.
+    pub fn in_use(&self, holder: &str) -> Problem {
+        self.duplicate(&format!("is the first InternalIP of Node {holder}"))
+    }
+
+    /// For the first InternalIP of another Node's second family.
+    pub fn shared_with(&self, holder: &str) -> Problem {
+        self.duplicate(&format!("is also the first InternalIP of its family on Node {holder}"))
+    }
+
+    fn duplicate(&self, diagnosis: &str) -> Problem {
+        let is_ipam =
+            |c: &Candidate| c.ip() == self.ip && c.source == Source::Api && matches!(c.network, Network::Vlan(_));
+        let is_ipam = self.candidates.iter().any(is_ipam);
+        let change_ipam = "change the IPAM address of its VLAN interface, which a clone inherits, and reboot it";
+        let fix = match (is_ipam, self.role()) {
+            (true, Role::Status) => change_ipam.into(),
+            (true, _) => format!("{change_ipam}; then {}", self.correction()),
+            (false, Role::Status) => format!("set kubelet's --node-ip or annotation {}", Field::VlanIp.key()),
+            (false, _) => self.correction(),
+        };
+        let message = format!(
+            "{} {diagnosis}, which runs on another machine. {} has {}. One of the two needs another address. For this \
+             Node, {fix}.",
+            self.ip,
+            self.machine.instance,
+            listed_addresses(&self.machine, self.candidates),
+        );
+        let problem = Problem::new(Reason::AddressInUse, message);
+        // A declaration would only hide that two machines configure one address.
+        if is_ipam { problem } else { problem.fixed_by_declaring(self.node, &self.machine) }
+    }
+
     /// For an address that no other machine is known to have. `in_vpc`: it lies in a VPC subnet of the instance.
     pub fn unproven(&self, in_vpc: bool) -> Problem {
         let (ip, interfaces) = (self.ip, self.machine.interfaces);
@@ -69,6 +102,10 @@ impl Rejection<'_> {
         let known_overlay = OVERLAYS.into_iter().find(|overlay| overlay.contains(&ip));
         // Linode hands these out, and may have given this one to an account that the token cannot see.
         let assignable = in_vpc || !is_private(ip) || (is_linode_private(ip) && !on_vlan);
+        // The API has other addresses for the interfaces that it could be on, so the machine has probably lost it.
+        let is_superseded =
+            self.node.established(AddressType::Internal) == Some(ip) && (interfaces.has_vlan() || interfaces.has_vpc());
+        let is_on_no_vlan = interfaces.has_vlan() && !on_vlan;
         let otherwise = format!("Otherwise {}.", self.correction());
         let trust = self.how_to_trust(known_overlay.unwrap_or_else(|| usual_subnet(ip)));
 
@@ -76,11 +113,15 @@ impl Rejection<'_> {
             let key = Field::VlanIp.key();
             let remove = format!("Remove annotation {key}, which needs a VLAN interface, or give the Linode one.");
             self.not_on_instance(&[&remove]).fixed_by(format!("kubectl annotate node {} {key}-", self.node.name))
-        } else if assignable {
+        } else if assignable || ((is_superseded || is_on_no_vlan) && (on_vlan || known_overlay.is_none())) {
             let correct = format!("To fix it, {}.", self.correction());
-            let trust = "If it is an overlay address, add its network to --trusted-node-cidrs.";
+            let trust = if assignable {
+                "If it is an overlay address, add its network to --trusted-node-cidrs."
+            } else {
+                &trust
+            };
             self.not_on_instance(&[&correct, &self.how_to_declare(), trust])
-        } else if on_vlan || (interfaces.has_vlan() && known_overlay.is_none()) {
+        } else if on_vlan {
             let command = format!("kubectl annotate --overwrite node {} {}", self.node.name, self.declaration());
             self.not_on_instance(&[&self.how_to_declare(), &trust, &otherwise]).fixed_by(command)
         } else {
@@ -120,15 +161,21 @@ impl Rejection<'_> {
     fn correction(&self) -> String {
         match self.role() {
             Role::NodeIp => "correct kubelet's --node-ip".into(),
-            Role::Declared if self.claims.from_private_ip => format!("correct annotation {}", Field::PrivateIp.key()),
-            Role::Declared => format!("correct annotation {}", Field::VlanIp.key()),
-            Role::Status => "delete the Node and restart kubelet".into(),
+            Role::Declared => format!("correct annotation {}", self.claims.declaring_field(self.node).key()),
+            Role::Status if self.machine.interfaces.has_vlan() => {
+                "name the machine's present address in kubelet's --node-ip or annotation vlan-ip".into()
+            }
+            Role::Status => "set kubelet's --node-ip, or delete the Node and restart kubelet".into(),
         }
     }
 
     fn how_to_declare(&self) -> String {
         if self.machine.interfaces.has_vlan() {
-            format!("If it is a VLAN address, annotate the Node with {}.", self.declaration())
+            format!(
+                "If the machine has it on a VLAN, annotate the Node with {}; we cannot tell whether a Linode outside \
+                 the cluster has it too.",
+                self.declaration()
+            )
         } else {
             format!("The Linode has no VLAN interface, which annotation {} needs.", Field::VlanIp.key())
         }

@@ -25,6 +25,8 @@ pub enum Network {
     Private,
     Vpc(Subnet),
     Vlan(Arc<str>),
+    /// One of several VLANs for which the API has no address.
+    AnyVlan(Box<[Arc<str>]>),
     Unknown,
 }
 
@@ -38,6 +40,7 @@ impl Network {
                 None => format!("VPC {}", subnet.vpc),
             },
             Self::Vlan(label) => format!("VLAN {}", label.escape_debug()),
+            Self::AnyVlan(labels) => format!("VLAN {}", labels.join(" or ").escape_debug()),
             Self::Unknown => "unlisted".into(),
         }
     }
@@ -61,6 +64,7 @@ pub enum LeftOut {
     NotOnInstance,
     OwnedBy(Box<Owner>),
     Stale,
+    Withdrawn,
     Excluded,
     PublicCluster,
     DisplacedByDeclaration,
@@ -78,6 +82,7 @@ impl fmt::Display for LeftOut {
             Self::NotOnInstance => f.write_str("it does not belong to the instance"),
             Self::OwnedBy(owner) => write!(f, "it belongs to {owner}"),
             Self::Stale => f.write_str("it is stale: the API no longer lists it on that network"),
+            Self::Withdrawn => f.write_str("the node-ip or declaration that named it no longer does"),
             Self::Excluded => f.write_str("--exclude-networks names it"),
             Self::PublicCluster => f.write_str("the Node runs on public addresses and no flag names this network"),
             Self::DisplacedByDeclaration => f.write_str("the declared address displaces it"),

@@ -88,7 +88,9 @@ pub fn judge(
     if !resembles(&node.name, &instance.label) {
         return Err(Objection::Label { instance: instance.to_string() });
     }
-    if let Some(why) = (Suspect { instance, in_named_vpc, held_by: None }).narrowed_out(policy) {
+    if let Some(why) =
+        (Suspect { instance, in_named_vpc, held_by: None, has_reported_address: false }).narrowed_out(policy)
+    {
         return Err(Objection::OutsideCluster { instance: instance.to_string(), why });
     }
     // A Node that merely names this instance must not block the one whose name proves it.

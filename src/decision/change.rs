@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{Candidate, Choice, LeftOut, Policy, claims::users_private_ip};
+use super::{
+    Candidate, Choice, LeftOut, Policy,
+    claims::users_private_ip,
+    sources::{History, Sources},
+};
 use crate::model::{
     Address, AddressType, Field, Instance, InstanceId, Node, Power, Provider, Taint,
     address::{is_linode_private, parse_host},
@@ -27,11 +31,21 @@ impl Change {
     }
 
     /// For a Node whose choice was not refused.
-    pub fn accept(&mut self, node: &Node, instance: &Instance, choice: &Choice) {
+    pub fn accept(&mut self, node: &Node, instance: &Instance, choice: &Choice, history: &History) {
+        if node.is_new() || instance.power == Power::Running {
+            self.publish(node, instance, choice);
+            self.record_claims(node, choice, history);
+        }
+        self.set(node, Field::InstanceId, None);
+        self.provider = (node.provider == Provider::Unset).then_some(instance.id);
+        self.initialize = node.is_new();
+    }
+
+    fn publish(&mut self, node: &Node, instance: &Instance, choice: &Choice) {
         let addresses = choice.addresses();
-        let hostname = node.hostname.clone().or_else(|| Some((*instance.label).into())).filter(|h| !h.is_empty());
-        let differs = addresses != node.addresses || hostname != node.hostname || node.irregular_addresses;
-        if differs && (node.is_new() || instance.power == Power::Running) {
+        let label = is_dns_name(&instance.label).then(|| (*instance.label).into());
+        let hostname = node.hostname.clone().filter(|name| !name.is_empty()).or(label);
+        if !node.has_addresses(&addresses) || hostname != node.hostname || node.irregular_addresses {
             // `describe` has left this annotation alone for the sake of an address that now goes.
             let goes = |ip| !instance.ipv4.contains(&ip) && addresses.iter().all(|address| address.ip != ip);
             let untouched = self.fields.iter().all(|(field, _)| *field != Field::PrivateIp);
@@ -41,13 +55,16 @@ impl Change {
             self.addresses = Some(addresses);
             self.hostname = hostname;
         }
+    }
+
+    /// These go in the same request as the addresses, so the two never disagree.
+    fn record_claims(&mut self, node: &Node, choice: &Choice, history: &History) {
         if choice.claims.from_private_ip {
             let declared: Vec<_> = choice.claims.declared.iter().map(IpAddr::to_string).collect();
-            self.set(node, Field::VlanIp, Some(&declared.join(",")));
+            let copy = (!declared.is_empty()).then(|| declared.join(","));
+            self.set(node, Field::VlanIp, copy.as_deref());
         }
-        self.set(node, Field::InstanceId, None);
-        self.provider = (node.provider == Provider::Unset).then_some(instance.id);
-        self.initialize = node.is_new();
+        self.set(node, Field::AddressSources, Sources::after(node, choice, history).text().as_deref());
     }
 
     /// For a Node whose choice was refused.
@@ -133,7 +150,7 @@ impl Change {
                 let [before, after] = [&node.hostname, &self.hostname].map(|name| name.as_deref().unwrap_or("none"));
                 items.push(format!("Hostname {} -> {}", before.escape_debug(), after.escape_debug()));
             } else if !self.initialize && lists.iter().all(|(_, before, after)| before == after) {
-                items.push("addresses tidied (order of types, spelling or extra entries)".into());
+                items.push("addresses tidied (spelling or extra entries)".into());
             }
             let differing = lists.into_iter().filter(|(_, before, after)| before != after || self.initialize);
             items.extend(differing.map(|(kind, before, after)| {
@@ -187,6 +204,11 @@ fn private_ip(node: &Node, instance: &Instance, policy: &Policy) -> Option<IpAdd
 
 fn present_private_ip(node: &Node) -> Option<IpAddr> {
     node.field(Field::PrivateIp).and_then(parse_host).map(|host| host.addr())
+}
+
+/// A Linode label may also hold `_`, or run past the 63 characters of one part of a name.
+fn is_dns_name(label: &str) -> bool {
+    label.split('.').all(|part| is_label_value(part) && !part.contains('_'))
 }
 
 /// The API server would refuse the whole write for one bad label.

@@ -1,10 +1,10 @@
 //! Whether an address that the API does not list belongs to the machine.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 
-use super::{Candidate, LeftOut, Level, Need, Network, Source, addresses::Case};
+use super::{Candidate, LeftOut, Level, Need, Network, Owner, Source, addresses::Case};
 use crate::model::{
     Address, AddressType, Link,
     address::{LINODE_PRIVATE, is_linode_private, is_private, is_public, is_unusable},
@@ -12,17 +12,20 @@ use crate::model::{
 
 impl Case<'_> {
     pub(super) fn unlisted(&self, ip: IpAddr, source: Source) -> Result<Candidate, Need> {
-        let is_stale = source == Source::Status && self.is_stale(ip)?;
-        let standing = if is_stale { Err(LeftOut::Stale) } else { self.level(ip)? };
+        let standing = match source {
+            Source::Status if self.sources.is_withdrawn(ip, self.claims) => Err(LeftOut::Withdrawn),
+            Source::Status if self.is_stale(ip)? => Err(LeftOut::Stale),
+            _ => self.level(ip)?,
+        };
         let level = standing.as_ref().ok().copied();
-        let vlan = match level {
+        let network = match level {
             Some(Level::Declared | Level::Inferred) => self.vlan_for(ip),
-            _ => None,
+            _ => Network::Unknown,
         };
         Ok(Candidate {
             address: Address { kind: AddressType::Internal, ip },
             source,
-            network: vlan.map_or(Network::Unknown, |label| Network::Vlan(label.clone())),
+            network,
             level,
             primary: false,
             left_out: standing.err(),
@@ -32,9 +35,9 @@ impl Case<'_> {
     /// For a status address that the API does not list: whether the API would list it if the machine still had it.
     fn is_stale(&self, ip: IpAddr) -> Result<bool, Need> {
         let was_private = is_linode_private(ip) && !self.policy.trusts_within(ip, LINODE_PRIVATE.into());
-        let was_public = self.policy.prefers_public()
-            && self.status.has(Address { kind: AddressType::External, ip })
+        let was_public = self.status.has(Address { kind: AddressType::External, ip })
             && is_public(ip)
+            && self.has_public_internal_ips()
             && !self.policy.trusts(ip);
         Ok(was_private || was_public || self.is_replaced(ip)?)
     }
@@ -68,36 +71,52 @@ impl Case<'_> {
         if ip.is_ipv6() && self.routes()?.ipv6_ranges.iter().any(|range| range.contains(&ip)) {
             return Ok(Ok(Level::Verified));
         }
+        let on_vlan = if self.claims.declared.contains(&ip) && interfaces.has_vlan() {
+            Some(Level::Declared)
+        } else if is_private(ip) && !self.open_vlans(ip).is_empty() {
+            Some(Level::Inferred)
+        } else {
+            None
+        };
         let mut failure = LeftOut::NotOnInstance;
-        if self.claims.declared.contains(&ip) && interfaces.has_vlan() {
-            let owner = if is_public(ip) { self.others.owner(ip)? } else { None };
-            match owner {
+        if let Some(level) = on_vlan {
+            match self.other_owner(ip)? {
                 Some(owner) => failure = LeftOut::OwnedBy(Box::new(owner)),
-                None => return Ok(Ok(Level::Declared)),
+                None => return Ok(Ok(level)),
             }
         }
-        Ok(if is_private(ip) && self.open_vlan(ip).is_some() {
-            Ok(Level::Inferred)
-        } else if self.policy.trusts(ip) {
-            Ok(Level::Trusted)
-        } else {
-            Err(failure)
-        })
+        Ok(if self.policy.trusts(ip) { Ok(Level::Trusted) } else { Err(failure) })
     }
 
-    /// A VLAN on which the API has no address of this family. Unbooted rows count only when none is active.
-    fn open_vlan(&self, ip: IpAddr) -> Option<&Arc<str>> {
-        let vlans = || self.machine.interfaces.vlans();
-        let any_active = vlans().any(|(row, ..)| row.active);
-        vlans()
-            .filter(|(row, _, net)| row.active == any_active && net.is_none_or(|n| n.addr().is_ipv4() != ip.is_ipv4()))
-            .map(|(_, label, _)| label)
-            .min()
+    /// Another instance whose listing of the address outweighs this Node's word.
+    fn other_owner(&self, ip: IpAddr) -> Result<Option<Owner>, Need> {
+        if is_public(ip) {
+            return self.others.owner(ip);
+        }
+        // A clone or a mistake elsewhere must not take away an address that is in use.
+        if self.status.established(AddressType::Internal) == Some(ip) {
+            return Ok(None);
+        }
+        Ok(self.others.carrier(ip))
     }
 
-    /// Among several the least label, so that the API's order decides nothing.
-    fn vlan_for(&self, ip: IpAddr) -> Option<&Arc<str>> {
+    /// The VLANs on which the API has no address of this family. Unbooted rows count only when none is active.
+    fn open_vlans(&self, ip: IpAddr) -> BTreeSet<&Arc<str>> {
+        let lacks_family = |net: Option<IpNet>| net.is_none_or(|net| net.addr().is_ipv4() != ip.is_ipv4());
+        self.machine.interfaces.booted_vlans().filter(|(_, net)| lacks_family(*net)).map(|(label, _)| label).collect()
+    }
+
+    fn vlan_for(&self, ip: IpAddr) -> Network {
         let around = self.machine.interfaces.vlans().filter(|(.., net)| net.is_some_and(|net| net.contains(&ip)));
-        around.map(|(_, label, _)| label).min().or_else(|| self.open_vlan(ip))
+        // Among several the least label, so that the API's order decides nothing.
+        if let Some(label) = around.map(|(_, label, _)| label).min() {
+            return Network::Vlan(label.clone());
+        }
+        let open = Vec::from_iter(self.open_vlans(ip).into_iter().cloned());
+        match &open[..] {
+            [] => Network::Unknown,
+            [only] => Network::Vlan(only.clone()),
+            _ => Network::AnyVlan(open.into()),
+        }
     }
 }

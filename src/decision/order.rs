@@ -12,6 +12,7 @@ struct Rank {
     other_family: bool,
     undeclared: bool,
     preference: usize,
+    required: usize,
     named_vpc: usize,
     not_present_first: bool,
     class: Class,
@@ -29,15 +30,32 @@ enum Class {
 
 impl Case<'_> {
     pub(super) fn sort(&self, candidates: &mut [Candidate]) {
-        candidates.sort_by_cached_key(|candidate| self.rank(candidate));
+        let present = self.status.established(AddressType::Internal);
+        let present_stays = candidates.iter().any(|c| c.is_published() && c.is_internal() && Some(c.ip()) == present);
+        candidates.sort_by_cached_key(|candidate| {
+            let is_first = self.status.established(candidate.address.kind) == Some(candidate.ip());
+            let mut rank = self.rank(candidate, is_first);
+            // `--require-networks` keeps an initialized Node on such a network, but never moves one there.
+            if present_stays && !is_first {
+                rank.required = usize::MAX;
+            }
+            rank
+        });
         // A first address that has lost its place falls back to its class now, not in a second write.
         let firsts = [AddressType::Internal, AddressType::External]
             .map(|kind| candidates.iter().find(|c| c.is_published() && c.address.kind == kind).map(|c| c.address));
-        candidates
-            .sort_by_cached_key(|c| Rank { not_present_first: !firsts.contains(&Some(c.address)), ..self.rank(c) });
+        candidates.sort_by_cached_key(|candidate| {
+            let is_first = firsts.contains(&Some(candidate.address));
+            let mut rank = self.rank(candidate, is_first);
+            if is_first && !self.policy.required.is_empty() {
+                rank.required = 0;
+                rank.named_vpc = 0;
+            }
+            rank
+        });
     }
 
-    fn rank(&self, candidate: &Candidate) -> Rank {
+    fn rank(&self, candidate: &Candidate, is_first: bool) -> Rank {
         let (ip, kind) = (candidate.ip(), candidate.address.kind);
         let or_last = |place: Option<usize>| place.unwrap_or(usize::MAX);
         let node_ips = &self.claims.node_ips;
@@ -47,9 +65,10 @@ impl Case<'_> {
             kind,
             other_family: Family::of(ip) != leading,
             undeclared: !self.claims.declared.contains(&ip),
-            preference: or_last(self.policy.preference(candidate, self.machine.vpcs)),
+            preference: or_last(self.place(&self.policy.preferences, candidate, is_first)),
+            required: or_last(self.required_place(candidate, is_first)),
             named_vpc: or_last(self.named_vpc(candidate)),
-            not_present_first: self.status.established(kind) != Some(ip),
+            not_present_first: !is_first,
             class: match (candidate.source, &candidate.network) {
                 (Source::Api, Network::Public | Network::Private) => Class::Assigned,
                 (Source::Api, Network::Vpc(_)) => Class::Vpc,

@@ -7,7 +7,8 @@ use ipnet::IpNet;
 use super::{Candidate, Network};
 use crate::model::{Family, Subnet, Vpc};
 
-/// One entry of `--prefer-networks` or `--exclude-networks`. Without a label it means every VPC or VLAN.
+/// One entry of `--prefer-networks`, `--require-networks` or `--exclude-networks`. Without a label it means every VPC
+/// or VLAN.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Networks {
     Vpc(Option<String>),
@@ -18,14 +19,25 @@ pub enum Networks {
 }
 
 impl Networks {
-    fn hold(&self, candidate: &Candidate, vpcs: &[Vpc]) -> bool {
-        match (self, &candidate.network) {
+    /// The place in a list of each network that the address may be on.
+    pub(super) fn places(list: &[Self], candidate: &Candidate, vpcs: &[Vpc]) -> Vec<Option<usize>> {
+        let place_on = |network: &Network| list.iter().position(|entry| entry.hold(candidate, network, vpcs));
+        match &candidate.network {
+            Network::AnyVlan(labels) => labels.iter().map(|label| place_on(&Network::Vlan(label.clone()))).collect(),
+            network => vec![place_on(network)],
+        }
+    }
+
+    pub(super) fn name_vlan(&self, label: &str) -> bool {
+        matches!(self, Self::Vlan(wanted) if wanted.as_ref().is_none_or(|wanted| label.eq_ignore_ascii_case(wanted)))
+    }
+
+    fn hold(&self, candidate: &Candidate, network: &Network, vpcs: &[Vpc]) -> bool {
+        match (self, network) {
             (Self::Cidr(net), _) => net.contains(&candidate.ip()),
             (Self::Public, _) => candidate.is_public(),
-            (Self::Private, Network::Private)
-            | (Self::Vlan(None), Network::Vlan(_))
-            | (Self::Vpc(None), Network::Vpc(_)) => true,
-            (Self::Vlan(Some(wanted)), Network::Vlan(label)) => label.eq_ignore_ascii_case(wanted),
+            (Self::Private, Network::Private) | (Self::Vpc(None), Network::Vpc(_)) => true,
+            (_, Network::Vlan(label)) => self.name_vlan(label),
             (Self::Vpc(Some(wanted)), Network::Vpc(subnet)) => {
                 vpc_label(subnet.vpc, vpcs).is_some_and(|label| label.eq_ignore_ascii_case(wanted))
             }
@@ -56,6 +68,7 @@ pub struct Policy {
     pub excluded: Vec<Networks>,
     pub external_subnet: Option<IpNet>,
     pub preferences: Vec<Networks>,
+    pub required: Vec<Networks>,
     pub leading_family: Option<Family>,
     pub keep_secondary: bool,
     pub vpcs: Vec<Selector>,
@@ -73,13 +86,9 @@ impl Policy {
         self.trusted.iter().any(|net| net.contains(&ip) && net.prefix_len() > prefix.prefix_len())
     }
 
+    /// An address that may be on any of several VLANs is excluded only with them all.
     pub fn excludes(&self, candidate: &Candidate, vpcs: &[Vpc]) -> bool {
-        self.excluded.iter().any(|networks| networks.hold(candidate, vpcs))
-    }
-
-    /// Whether public addresses are InternalIPs as well.
-    pub fn prefers_public(&self) -> bool {
-        self.preferences.contains(&Networks::Public)
+        Networks::places(&self.excluded, candidate, vpcs).iter().all(Option::is_some)
     }
 
     pub fn is_external(&self, ip: IpAddr) -> bool {
@@ -89,7 +98,19 @@ impl Policy {
     /// Whether a decision about a VPC address depends on what VPCs and subnets are called.
     pub fn uses_vpc_labels(&self) -> bool {
         self.vpcs.iter().any(|selector| matches!(selector, Selector::Name(_)) || !self.subnets.is_empty())
-            || self.preferences.iter().chain(&self.excluded).any(|entry| matches!(entry, Networks::Vpc(Some(_))))
+            || self
+                .network_lists()
+                .into_iter()
+                .flat_map(|(_, list)| list)
+                .any(|it| matches!(it, Networks::Vpc(Some(_))))
+    }
+
+    fn network_lists(&self) -> [(&'static str, &[Networks]); 3] {
+        [
+            ("--prefer-networks", &self.preferences),
+            ("--require-networks", &self.required),
+            ("--exclude-networks", &self.excluded),
+        ]
     }
 
     /// Whether [`Self::unknown_networks`] has any label to check.
@@ -107,7 +128,7 @@ impl Policy {
                 Selector::Id(id) => unknown.push(format!("--vpc-ids={id}")),
             }
         }
-        for (flag, entries) in [("--prefer-networks", &self.preferences), ("--exclude-networks", &self.excluded)] {
+        for (flag, entries) in self.network_lists() {
             for entry in entries {
                 match entry {
                     Networks::Vpc(Some(label)) if !vpcs.iter().any(|vpc| vpc.label.eq_ignore_ascii_case(label)) => {
@@ -121,11 +142,6 @@ impl Policy {
             }
         }
         unknown
-    }
-
-    /// The place of an address in `--prefer-networks`.
-    pub fn preference(&self, candidate: &Candidate, vpcs: &[Vpc]) -> Option<usize> {
-        self.preferences.iter().position(|networks| networks.hold(candidate, vpcs))
     }
 
     /// The place of a VPC in `--vpc-names` or `--vpc-ids`.

@@ -2,12 +2,12 @@
 
 use std::{fmt::Display, net::IpAddr};
 
-use super::{Candidate, Change, Machine, Owner, Source, lifecycle::Blocker, matching::Clues};
-use crate::model::{Field, Instance, InstanceId, Node};
+use super::{Candidate, Change, Machine, Owner, Source, claims::is_subnet, lifecycle::Blocker, matching::Clues};
+use crate::model::{Field, Instance, InstanceId, Node, address::parse_host};
 
 /// An Event's note is limited to 1 kB, and must keep room for the fix.
 const QUOTED_BYTES: usize = 200;
-const LISTED_BYTES: usize = 320;
+const LISTED_BYTES: usize = 256;
 
 /// The Event's reason. These names are public interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, strum::IntoStaticStr)]
@@ -16,6 +16,10 @@ pub enum Reason {
     AddressInUse,
     AddressUnusable,
     AnnotationInvalid,
+    AddressDoubtful,
+    DeclarationUnused,
+    RequiredNetworkMissing,
+    PreferredNetworkMissing,
     NoAddress,
     InstanceNotFound,
     InstanceAmbiguous,
@@ -47,21 +51,35 @@ impl Problem {
     }
 
     /// No annotation overrides a node-ip, which only the machine can change.
-    fn fixed_by_declaring(self, node: &Node, machine: &Machine<'_>) -> Self {
-        let value = r#""${VLAN_IP:?set it to the address that the machine has on its VLAN}""#;
-        let command = format!("kubectl annotate --overwrite node {} {}={value}", node.name, Field::VlanIp.key());
+    pub(super) fn fixed_by_declaring(self, node: &Node, machine: &Machine<'_>) -> Self {
         let helps = machine.interfaces.has_vlan() && node.field(Field::NodeIp).is_none();
-        Self { command: helps.then_some(command), ..self }
+        Self { command: helps.then(|| annotate_command(node, Field::VlanIp)), ..self }
     }
 
     pub(super) fn unreadable(node: &Node, field: Field) -> Self {
-        let (key, value) = (field.key(), quote(node.field(field).unwrap_or_default()));
-        let fix = if field == Field::NodeIp { "kubelet's --node-ip" } else { "it" };
+        let text = node.field(field).unwrap_or_default();
+        let (key, value) = (field.key(), quote(text));
+        let diagnosis = if text.split(',').filter_map(parse_host).any(is_subnet) {
+            format!("has the value {value}, which is the network or broadcast address of its prefix")
+        } else {
+            format!("has the unreadable value {value}")
+        };
+        let wanted = "to the machine's own IP address, or to one IPv4 and one IPv6 address separated by a comma";
+        if field == Field::NodeIp {
+            let message = format!("Annotation {key} {diagnosis}. Set kubelet's --node-ip {wanted}.");
+            return Self::new(Reason::AnnotationInvalid, message);
+        }
+        let message =
+            format!("Annotation {key} {diagnosis}. Set it {wanted}. If the Node does not need it, remove it.");
+        Self::new(Reason::AnnotationInvalid, message).fixed_by(annotate_command(node, field))
+    }
+
+    pub(super) fn name_against_address(clues: &Clues, namesake: &Instance, ip: IpAddr, owner: &Instance) -> Self {
         let message = format!(
-            "Annotation {key} has the unreadable value {value}. Set {fix} to one IP address, or to one IPv4 and one \
-             IPv6 address separated by a comma."
+            "The Node has the name of {namesake}, but reports {ip}, which belongs to {owner}. Correct the machine's \
+             hostname or its address, delete the Node and restart kubelet. Or set spec.providerID to linode://ID."
         );
-        Self::new(Reason::AnnotationInvalid, message).fixed_by(format!("kubectl annotate node {} {key}-", node.name))
+        Self::new(Reason::InstanceAmbiguous, message).fixed_by(provider_id_command(clues))
     }
 
     pub(super) fn wrong_instance(node: &Node, node_ip: IpAddr, instance: &Instance, owner: &Owner) -> Self {
@@ -73,20 +91,6 @@ impl Problem {
             owner.label.escape_debug()
         );
         Self::new(Reason::InstanceMismatch, message).fixed_by(delete_command(node))
-    }
-
-    pub(super) fn in_use(node: &Node, ip: IpAddr, holder: &str, machine: &Machine<'_>, all: &[Candidate]) -> Self {
-        let means = match node.field(Field::NodeIp) {
-            Some(_) => "and correct its kubelet's --node-ip".into(),
-            None => format!("with kubelet's --node-ip or annotation {}", Field::VlanIp.key()),
-        };
-        let message = format!(
-            "{ip} is the first InternalIP of Node {holder}, which runs on another machine. {} has {}. Give one of the \
-             two another address, {means}.",
-            machine.instance,
-            listed_addresses(machine, all),
-        );
-        Self::new(Reason::AddressInUse, message).fixed_by_declaring(node, machine)
     }
 
     pub(super) fn no_address(node: &Node, machine: &Machine<'_>, all: &[Candidate]) -> Self {
@@ -207,12 +211,20 @@ fn provider_id_command(clues: &Clues) -> String {
     format!(r#"kubectl patch node {} -p '{{"spec":{{"providerID":"linode://{id}"}}}}'"#, clues.name)
 }
 
+/// The shell refuses to run this until the operator has looked the address up.
+pub(super) fn annotate_command(node: &Node, field: Field) -> String {
+    let value = r#""${VLAN_IP:?set it to the address that the machine has on its VLAN}""#;
+    format!("kubectl annotate --overwrite node {} {}={value}", node.name, field.key())
+}
+
 /// What the API lists, in an order of its own so that the message is stable.
 pub(super) fn listed_addresses(machine: &Machine<'_>, all: &[Candidate]) -> String {
     let mut listed: Vec<_> = all.iter().filter(|candidate| candidate.source == Source::Api).collect();
     listed.sort_by_key(|candidate| (candidate.is_public(), candidate.ip()));
     listed.dedup_by_key(|candidate| candidate.ip());
-    list(listed.iter().map(|candidate| format!("{} ({})", candidate.ip(), candidate.network.describe(machine.vpcs))))
+    let addresses = listed.iter().map(|it| format!("{} ({})", it.ip(), it.network.describe(machine.vpcs)));
+    let bare_vlans = machine.interfaces.vlans_without_ipam().into_iter();
+    list(bare_vlans.map(|label| format!("VLAN {} without IPAM", label.escape_debug())).chain(addresses))
 }
 
 fn list(items: impl IntoIterator<Item = impl Display>) -> String {

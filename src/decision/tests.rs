@@ -15,6 +15,7 @@ mod advice;
 mod candidates;
 mod certificates;
 mod change;
+mod corrections;
 mod generate;
 mod go_ccm;
 mod lifecycle;

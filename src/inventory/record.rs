@@ -57,6 +57,11 @@ impl Record {
         self.routes.as_ref().map(|routes| &routes.value)
     }
 
+    /// When we learned of its present power state and addresses, unless the first read showed them.
+    pub fn in_present_state_since(&self) -> Stamp {
+        self.rewired
+    }
+
     pub fn is_gone(&self) -> bool {
         self.instance.as_ref().is_some_and(|row| row.value.is_none())
     }

@@ -138,12 +138,11 @@ fn network_condition(conditions: &[Condition]) -> NetworkCondition {
 }
 
 fn add_address(node: &mut Node, StatusAddress { r#type, address }: StatusAddress) {
-    // The Hostname belongs last.
-    node.irregular_addresses |= node.hostname.is_some();
     let kind = match &*r#type {
         "InternalIP" => Some(AddressType::Internal),
         "ExternalIP" => Some(AddressType::External),
         "Hostname" => {
+            node.irregular_addresses |= node.hostname.is_some();
             node.hostname.get_or_insert(address.into());
             return;
         }

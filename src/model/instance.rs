@@ -1,6 +1,6 @@
 //! What the Linode API says about a machine, the same for both interface generations.
 
-use std::{fmt, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -111,6 +111,16 @@ impl Interfaces {
             Link::Vlan { label, address } => Some((row, label, *address)),
             _ => None,
         })
+    }
+
+    /// The label and address of each active VLAN row, or of every one when none is active.
+    pub fn booted_vlans(&self) -> impl Iterator<Item = (&Arc<str>, Option<IpNet>)> {
+        let any_active = self.vlans().any(|(row, ..)| row.active);
+        self.vlans().filter(move |(row, ..)| row.active == any_active).map(|(_, label, address)| (label, address))
+    }
+
+    pub fn vlans_without_ipam(&self) -> BTreeSet<&Arc<str>> {
+        self.booted_vlans().filter(|(_, address)| address.is_none()).map(|(label, _)| label).collect()
     }
 
     /// The VLAN and VPC addresses, of active rows or not.

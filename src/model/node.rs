@@ -90,13 +90,14 @@ pub enum Field {
     PrivateIp,
     PublicIpv6,
     InstanceId,
+    AddressSources,
 }
 
 impl Field {
     pub const LABELS: [Self; 6] =
         [Self::Region, Self::BetaRegion, Self::Plan, Self::BetaPlan, Self::HostUuid, Self::ExcludeFromLoadBalancers];
-    pub const ANNOTATIONS: [Self; 5] =
-        [Self::NodeIp, Self::VlanIp, Self::PrivateIp, Self::PublicIpv6, Self::InstanceId];
+    pub const ANNOTATIONS: [Self; 6] =
+        [Self::NodeIp, Self::VlanIp, Self::PrivateIp, Self::PublicIpv6, Self::InstanceId, Self::AddressSources];
 
     pub fn key(self) -> &'static str {
         match self {
@@ -111,6 +112,7 @@ impl Field {
             Self::PrivateIp => "node.k8s.linode.com/private-ip",
             Self::PublicIpv6 => "node.k8s.linode.com/public-ipv6",
             Self::InstanceId => "node.k8s.linode.com/instance-id",
+            Self::AddressSources => "node.k8s.linode.com/address-sources",
         }
     }
 
@@ -133,7 +135,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub addresses: Vec<Address>,
     pub hostname: Option<Box<str>>,
-    /// The stored list is not how we would write `addresses` and `hostname`: other entries, order or spelling.
+    /// The stored list is not how we would write `addresses` and `hostname`: other entries or spelling.
     pub irregular_addresses: bool,
     pub fields: [Option<Box<str>>; Field::LABELS.len() + Field::ANNOTATIONS.len()],
     /// For selectors only. Empty when no controller needs them, so read our own labels with [`Self::field`].
@@ -165,6 +167,21 @@ impl Node {
     /// The first address of a type that others already rely on. A new Node's status proves nothing.
     pub fn established(&self, kind: AddressType) -> Option<IpAddr> {
         self.first(kind).filter(|_| !self.is_new())
+    }
+
+    /// Whether the status has just these addresses, in this order within each type. No reader minds the order of types.
+    pub fn has_addresses(&self, addresses: &[Address]) -> bool {
+        [AddressType::Internal, AddressType::External].into_iter().all(|kind| {
+            let is_of_kind = |address: &&Address| address.kind == kind;
+            self.addresses.iter().filter(is_of_kind).eq(addresses.iter().filter(is_of_kind))
+        })
+    }
+
+    /// An initialized dual-stack Node's first InternalIP of the other family than its very first.
+    pub fn established_in_second_family(&self) -> Option<IpAddr> {
+        let first = self.established(AddressType::Internal)?;
+        let internal = self.addresses.iter().filter(|address| address.kind == AddressType::Internal);
+        internal.map(|address| address.ip).find(|ip| ip.is_ipv4() != first.is_ipv4())
     }
 
     /// Where `ip` stands in the status.

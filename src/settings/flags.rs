@@ -58,6 +58,9 @@ struct PolicyFlags {
     /// Which networks come first: vpc, vpc:LABEL, vlan, vlan:LABEL, private, public (as InternalIPs too) or CIDRs
     #[arg(long, value_name = "LIST")]
     prefer_networks: Vec<String>,
+    /// A new Node waits until its first InternalIP is in one of these: as in --prefer-networks
+    #[arg(long, value_name = "LIST")]
+    require_networks: Vec<String>,
     /// Order of the families, such as ipv6,ipv4 [default: the first node-ip's, else ipv4]
     #[arg(long, value_name = "LIST")]
     ip_families: Vec<String>,
@@ -262,6 +265,7 @@ impl PolicyFlags {
             .concat(),
             external_subnet: external.and_then(|text| m.check("LINODE_EXTERNAL_SUBNET", values::cidr(text))),
             preferences: m.list("--prefer-networks", &self.prefer_networks, values::preference),
+            required: m.list("--require-networks", &self.require_networks, values::preference),
             leading_family: m.list("--ip-families", &self.ip_families, values::family).first().copied(),
             keep_secondary: m.check("--keep-secondary-addresses", values::boolean(&self.keep_secondary_addresses))
                 == Some(true),

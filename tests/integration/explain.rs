@@ -14,11 +14,6 @@ async fn explain(world: &World, arguments: &[&str]) -> Result<Run> {
 }
 
 /// Runs the fix that `explain` prints in a shell that has no cluster of its own.
-async fn paste_fix(world: &World, name: &str) -> Result<()> {
-    paste_fix_after(world, name, "").await?.shows(0, &[]);
-    Ok(())
-}
-
 async fn paste_fix_after(world: &World, name: &str, prelude: &str) -> Result<Run> {
     let scratch = Scratch::new()?;
     let kubeconfig = scratch.write("prod's config", std::fs::read(world.cluster.admin_kubeconfig())?)?;
@@ -90,7 +85,7 @@ async fn json_has_the_same_facts() -> Result<()> {
 async fn the_pasted_command_fixes_a_refused_node() -> Result<()> {
     let world = World::new().await?;
     world.linode.add(Instance::new(1).on_vlan("10.9.0.1/24"));
-    world.linode.add(Instance::new(2));
+    world.linode.add(Instance::new(2).on_vlan(""));
     world.linode.add(Instance::new(3));
     let nodes = [
         new_node().node_ip("10.9.0.99"),
@@ -103,7 +98,7 @@ async fn the_pasted_command_fixes_a_refused_node() -> Result<()> {
         [("node-1", "AddressNotOnInstance"), ("node-2", "AnnotationInvalid"), ("node-3", "AddressNotOnInstance")]
     {
         world.refused(name, reason, &[]).await?;
-        paste_fix(&world, name).await?;
+        paste_fix_after(&world, name, "VLAN_IP=10.9.0.2").await?.shows(0, &[]);
         world.initialized(name).await?;
     }
     world.becomes("node-1", &["10.9.0.99"], PUBLIC_1).await.map(drop)
@@ -128,11 +123,24 @@ async fn a_contested_address_is_explained_as_the_controller_settles_it() -> Resu
     world.linode.add(Instance::new(1).on_vlan(""));
     world.linode.add(Instance::new(2).on_vlan("10.9.0.5/24"));
     world.register_all([new_node().node_ip("10.9.0.5"), NodeFixture::new("node-2").node_ip("10.9.0.5")]).await?;
-    explain(&world, &["node-1"]).await?.shows(0, &["refused; the Node keeps its taint", "AddressInUse", "node-2"]);
+    explain(&world, &["node-1"])
+        .await?
+        .shows(0, &["refused; the Node keeps its taint", "AddressNotOnInstance", "node-2"]);
     explain(&world, &["node-2"]).await?.shows(0, &["to be initialized"]);
     let _controller = world.start(&[])?;
     served(&world, "node-2").await?;
-    world.refused("node-1", "AddressInUse", &["node-2"]).await.map(drop)
+    world.refused("node-1", "AddressNotOnInstance", &["node-2"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_inferred_address_is_held_against_the_other_nodes_instances() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1).on_vlan(""));
+    world.linode.add(Instance::new(2).private().on_vlan("10.9.0.2/24"));
+    let owner = settled_node(2).node_ip("192.168.130.2");
+    world.register_all([new_node().node_ip("10.9.0.2"), owner]).await?;
+    explain(&world, &["node-1"]).await?.shows(0, &["refused", "it belongs to Linode 2"]);
+    Ok(())
 }
 
 #[tokio::test]

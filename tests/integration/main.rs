@@ -9,6 +9,7 @@ mod candidates;
 mod certificates;
 mod command_line;
 mod connections;
+mod corrections;
 mod discover;
 mod doctor;
 mod drop_in;

@@ -18,7 +18,7 @@ async fn provider_id_beats_label_which_beats_address_which_beats_loose_label() -
     let world = World::new().await?;
     (1..=6).for_each(|id| world.linode.add(Instance::new(id)));
     world.register(NodeFixture::new("node-1").provider_id("linode://2")).await?;
-    world.register(NodeFixture::new("node-3").external_ip("203.0.113.4")).await?;
+    world.register(NodeFixture::new("node-3").external_ip("203.0.113.4").external_ip("2001:db8::3")).await?;
     world.register(NodeFixture::new("node-5.example.test").node_ip("203.0.113.6")).await?;
     let _controller = world.start(&[])?;
 

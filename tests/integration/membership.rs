@@ -177,8 +177,9 @@ async fn another_nodes_address_is_left_out_where_it_would_not_come_first() -> Re
 }
 
 #[tokio::test]
-async fn the_address_of_a_node_whose_instance_is_off_can_be_taken() -> Result<()> {
+async fn the_address_of_a_node_that_is_off_and_not_ready_can_be_taken() -> Result<()> {
     let scenario = with_a_holder("offline", Instance::new(1), new_node().node_ip("10.9.0.2")).await?;
+    scenario.world.set_ready("node-2", "Unknown").await?;
     scenario.gives(&["10.9.0.2"], PUBLIC_1).await.map(drop)
 }
 
@@ -195,7 +196,7 @@ async fn between_new_nodes_the_higher_level_wins_and_then_the_older() -> Result<
     world.register_all([claim("node-2", "10.9.0.2"), claim("node-3", "10.9.0.4")]).await?;
     let _controller = world.start(&[])?;
 
-    world.refused("node-1", "AddressInUse", &["node-2"]).await?;
+    world.refused("node-1", "AddressNotOnInstance", &["node-2"]).await?;
     world.refused("node-3", "AddressInUse", &["node-4"]).await?;
     world.becomes("node-2", &["10.9.0.2"], PUBLIC_2).await?;
     assert_eq!(world.initialized("node-4").await?.internal_ips(), ["10.9.0.4"]);

@@ -101,10 +101,19 @@ async fn it_folds_changes_of_order_and_spells_out_hostnames_and_lost_external_ip
     for id in 1..=5 {
         world.patch_status(&format!("node-{id}"), list(id, true)).await?;
     }
+    assert_eq!(plan(&world, &[]).await?.shows(0, &[]).stdout, "Plan: no changes; 5 Node(s) unchanged.\n");
+
+    for id in 1..=5 {
+        let (mut status, second_ipv4) = (list(id, true), format!("198.51.100.{id}"));
+        status["addresses"].as_array_mut().unwrap().push(json!({"type": "ExternalIP", "address": second_ipv4}));
+        world.linode.add(Instance::new(id).ip(&second_ipv4));
+        world.patch_status(&format!("node-{id}"), status).await?;
+    }
     let folded = "5 Node(s) change only the order of their addresses, and keep the first of each type: node-1, node-2, \
                   node-3, ...\n\nNo Hostname changes.\n\nPlan: update 5; 0 Node(s) unchanged.\n";
     assert_eq!(plan(&world, &[]).await?.shows(1, &[]).stdout, folded);
 
+    world.linode.add(Instance::new(1));
     world.patch_status("node-1", list(1, false)).await?;
     world.linode.add(Instance::new(2).nics([Nic::vpc("10.7.0.2")]));
     world.linode.update(3, |instance| instance.ipv4 = vec!["203.0.113.33".into()]);

@@ -41,6 +41,11 @@ fn nodes_are_never_wrong_and_end_up_right() {
 }
 
 #[test]
+fn corrected_claims_end_as_a_fresh_registration_would() {
+    seeds::check(50, |world| vec![Box::new(nodes::Corrections::new(world))]);
+}
+
+#[test]
 fn certificates_name_only_what_the_node_has() {
     seeds::check(15, |world| vec![Box::new(nodes::Nodes::new(world)), Box::<certificates::Certificates>::default()]);
 }

@@ -1,6 +1,7 @@
 //! The Node controller's topic: machines that come, change and go, and the address and lifecycle rules.
 
 mod always;
+mod corrections;
 mod fleet;
 mod in_the_end;
 mod machine;
@@ -8,6 +9,7 @@ mod operations;
 mod view;
 
 use anyhow::Result;
+pub use corrections::Corrections;
 use fleet::Fleet;
 use operations::Operation;
 use strum::VariantArray;

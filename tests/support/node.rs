@@ -9,6 +9,7 @@ pub const NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 pub const VLAN_IP: &str = "node.k8s.linode.com/vlan-ip";
 pub const PRIVATE_IP: &str = "node.k8s.linode.com/private-ip";
 pub const PUBLIC_IPV6: &str = "node.k8s.linode.com/public-ipv6";
+pub const ADDRESS_SOURCES: &str = "node.k8s.linode.com/address-sources";
 pub const INSTANCE_ID: &str = "node.k8s.linode.com/instance-id";
 
 #[derive(Clone)]

@@ -6,6 +6,7 @@ trustedNodeCIDRs: [100.64.0.0/10, "fd7a:115c:a1e0::/48"]
 excludeNetworks: ["vlan:storage", ipv6]
 excludeCIDRs: [192.0.2.0/24]
 preferNetworks: ["vlan:cluster", private, public]
+requireNetworks: ["vlan:cluster"]
 ipFamilies: [IPv4, IPv6]
 keepSecondaryAddresses: true
 vpcIDs: [7, 12345678]

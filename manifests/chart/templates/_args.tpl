@@ -51,6 +51,7 @@
   "nodebalancer-prefix" $values.nodeBalancerPrefix
   "nodebalancer-tags" (join "," $values.nodeBalancerTags)
   "prefer-networks" (join "," $values.preferNetworks)
+  "require-networks" (join "," $values.requireNetworks)
   "subnet-ids" (include "linode-node-ccm.ids" $values.subnetIDs)
   "subnet-names" (join "," $values.subnetNames)
   "trusted-node-cidrs" (join "," $values.trustedNodeCIDRs)

@@ -18,7 +18,7 @@ use self::facts::{Facts, Lacking};
 use super::{claims::Claim, cluster::Cluster, entry::Entry};
 use crate::{
     controllers::{Settled, Standing},
-    decision::{Change, Choice, Problem, matching::MatchedBy, problem::Reason},
+    decision::{Change, Choice, Level, Problem, matching::MatchedBy, problem::Reason},
     inventory::{Failure, Lack, Read, Stamp, Store},
     model::{InstanceId, Provider, Ready},
     settings::Rules,
@@ -102,6 +102,13 @@ impl Assessment {
     /// What the Node's Warning Event says.
     pub fn problem(&self) -> Option<&Problem> {
         self.outcome.problem()
+    }
+
+    /// Whether the Node would gain a first InternalIP that any other Node's instance could turn out to have.
+    pub fn gains_unlisted_vlan_address(&self) -> bool {
+        let level = self.choice.as_ref().and_then(|choice| choice.first_internal()?.level);
+        matches!(self.outcome, Outcome::Accepted { gains: Some(_), .. })
+            && matches!(level, Some(Level::Declared | Level::Inferred))
     }
 
     /// The Node's next entry in the table of claims.

@@ -40,6 +40,9 @@ struct Stake {
     created: i64,
     claim: Claim,
     established: Option<IpAddr>,
+    second_family: Option<IpAddr>,
+    /// See [`Choice::carried`].
+    carried: Box<[IpAddr]>,
     has_node_ip: bool,
     /// Sorted: each address that the Node names or could be given.
     interests: Box<[IpAddr]>,
@@ -77,6 +80,26 @@ impl Claims {
         self.interested.get(ip)
     }
 
+    pub fn second_family_holders(&self, ip: IpAddr) -> impl Iterator<Item = &Arc<str>> {
+        self.interested(ip).filter(move |name| self.stakes[*name].second_family == Some(ip))
+    }
+
+    /// The Nodes whose instance has the address on an active interface.
+    pub fn carriers(&self, ip: IpAddr) -> impl Iterator<Item = &Arc<str>> {
+        self.interested(ip).filter(move |name| self.stakes[*name].carried.contains(&ip))
+    }
+
+    /// Returns the addresses that it has gained or lost.
+    pub fn set_carried(&mut self, name: &str, carried: &[IpAddr]) -> Vec<IpAddr> {
+        let Some(stake) = self.stakes.get_mut(name) else { return Vec::new() };
+        let before = std::mem::replace(&mut stake.carried, carried.into());
+        before.iter().chain(carried).copied().filter(|ip| before.contains(ip) != carried.contains(ip)).collect()
+    }
+
+    pub fn second_family_of(&self, name: &str) -> Option<IpAddr> {
+        self.stakes.get(name)?.second_family
+    }
+
     pub fn held_by(&self, name: &str) -> Vec<IpAddr> {
         self.stakes.get(name).into_iter().flat_map(Stake::held).collect()
     }
@@ -94,12 +117,17 @@ impl Claims {
             (None, Some(old)) => interests.extend(&old.interests),
             (None, None) => {}
         }
+        let second_family = node.established_in_second_family();
+        let carried = old.map(|old| old.carried).unwrap_or_default();
+        interests.extend(second_family.iter().chain(&carried));
         interests.sort_unstable();
         interests.dedup();
         let stake = Stake {
             created: node.created,
             claim,
             established: node.established(AddressType::Internal),
+            second_family,
+            carried,
             has_node_ip: node.field(Field::NodeIp).is_some(),
             interests: interests.into(),
         };

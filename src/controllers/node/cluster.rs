@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     ops::Bound,
     sync::Arc,
 };
@@ -99,7 +100,7 @@ impl Cluster {
             self.witnesses.add(entry.witness(), &name);
             self.set_claim(&name, self.claims.of(&name), None);
             self.wake(&name);
-            // Whether a Node elsewhere holds its address depends on its being Ready.
+            // Whether it holds its address depends on its being Ready, and on its claims.
             self.wake_interested_in_addresses_of(&name);
         }
         self.open_if_caught_up(&name);
@@ -111,6 +112,8 @@ impl Cluster {
         self.by_instance.remove(entry.instance, name);
         self.witnesses.remove(entry.witness(), name);
         self.wake_interested_in_addresses_of(name);
+        self.wake_interested(self.claims.second_family_of(name), name);
+        self.set_carried(name, &[]);
         self.wake_contenders(name);
         self.claims.forget(name);
         Some(*entry)
@@ -127,7 +130,12 @@ impl Cluster {
     pub(super) fn set_claim(&mut self, name: &Arc<str>, claim: Claim, choice: Option<&Choice>) {
         let Some(entry) = self.entries.get(name) else { return };
         let (claim_before, held_before) = (self.claims.of(name), self.claims.held_by(name));
+        let second_before = self.claims.second_family_of(name);
         self.claims.put(&entry.node, claim, choice);
+        let second = self.claims.second_family_of(name);
+        if second != second_before && self.is_listed {
+            self.wake_interested(second_before.into_iter().chain(second), name);
+        }
         let held = self.claims.held_by(name);
         if held != held_before && self.is_listed {
             self.wake_interested(held_before.into_iter().chain(held), name);
@@ -135,6 +143,11 @@ impl Cluster {
         if claim != claim_before {
             self.wake_contenders(name);
         }
+    }
+
+    pub(super) fn set_carried(&mut self, name: &Arc<str>, carried: &[IpAddr]) {
+        let changed = self.claims.set_carried(name, carried);
+        self.wake_interested(changed, name);
     }
 
     pub(super) fn wait_for_rival(&mut self, name: &Arc<str>, rival: Arc<str>) {
@@ -191,7 +204,7 @@ impl Cluster {
         self.wake_interested(self.claims.held_by(name), name);
     }
 
-    fn wake_interested(&mut self, ips: impl IntoIterator<Item = std::net::IpAddr>, except: &Arc<str>) {
+    fn wake_interested(&mut self, ips: impl IntoIterator<Item = IpAddr>, except: &Arc<str>) {
         let others = ips.into_iter().flat_map(|ip| self.claims.interested(ip)).filter(|other| *other != except);
         self.wake_each(others.cloned().collect());
     }

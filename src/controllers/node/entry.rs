@@ -3,7 +3,7 @@
 use std::{rc::Rc, sync::Arc};
 
 use crate::{
-    decision::{Change, lifecycle},
+    decision::{Change, lifecycle, sources::History},
     inventory::Stamp,
     kubernetes::Superseded,
     linode::Lane,
@@ -35,6 +35,9 @@ pub struct Entry {
     pub since: Stamp,
     /// When Ready last changed to `False` or `Unknown`, as far as we saw.
     pub unready_since: Stamp,
+    /// When Ready last changed to `True`, as far as we saw.
+    pub ready_since: Stamp,
+    pub history: History,
     /// The latest match, or else the instance that the Node names.
     pub instance: Option<InstanceId>,
     /// How pressing its reads are.
@@ -53,6 +56,8 @@ impl Entry {
             appeared: seen,
             since: seen,
             unready_since: seen,
+            ready_since: seen,
+            history: History::default(),
             lane: Lane::Background,
             rechecks: None,
         }
@@ -64,8 +69,10 @@ impl Entry {
         if is_foreign {
             self.since = seen;
         }
-        if node.ready != self.node.ready && node.ready != Ready::True {
-            self.unready_since = seen;
+        match node.ready {
+            ready if ready == self.node.ready => {}
+            Ready::True => self.ready_since = seen,
+            Ready::False | Ready::Unknown => self.unready_since = seen,
         }
         self.node = Rc::new(Node { name: Arc::clone(&self.node.name), ..node });
         is_foreign

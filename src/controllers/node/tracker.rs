@@ -20,7 +20,7 @@ use crate::{
     decision::{Problem, lifecycle},
     inventory::{Inventory, Lack, News, Read, Record, Stamp},
     linode::Lane,
-    model::{Node, Provider, Ready},
+    model::{Node, Power, Provider, Ready},
     runtime::Index,
     settings::Rules,
     timers::Timers,
@@ -42,7 +42,7 @@ enum Alarm {
     LookAgain,
     /// Read again what a refusal rests on, since the fix may raise no event.
     Recheck,
-    /// Read a silent Node's instance, since a shutdown from inside the guest may raise no event.
+    /// Read an instance whose power state may change with no event: see [`Tracker::power_in_doubt_since`].
     Poll,
     /// Stop waiting for a watch that may be broken.
     Reopen,
@@ -283,8 +283,24 @@ impl<'a> Tracker<'a> {
         }
         self.cluster.set_claim(name, assessment.claim(self.cluster.claims.of(name), now), assessment.choice.as_ref());
         self.follow_instance(name, &assessment);
+        self.remember(name, &assessment);
         self.schedule_rereads(name, &assessment, now);
         Some(assessment)
+    }
+
+    /// Keeps what later assessments, of this Node or of others, need to know of this one.
+    fn remember(&mut self, name: &Arc<str>, assessment: &Assessment) {
+        let Some(entry) = self.cluster.get_mut(name) else { return };
+        if let Some(choice) = &assessment.choice {
+            entry.history.record(&entry.node, choice);
+        }
+        let power = entry.instance.and_then(|id| Some(self.inventory.store().record(id)?.last_known()?.power));
+        match (&assessment.choice, power) {
+            (Some(choice), Some(Power::Running)) => self.cluster.set_carried(name, &choice.carried),
+            (_, Some(Power::Off) | None) => self.cluster.set_carried(name, &[]),
+            // A reboot must not let another Node in.
+            _ => {}
+        }
     }
 
     fn follow_instance(&mut self, name: &Arc<str>, assessment: &Assessment) {
@@ -322,14 +338,34 @@ impl<'a> Tracker<'a> {
         }
 
         let poll = (name.clone(), Alarm::Poll);
-        let is_polled = self.rules.controllers.lifecycle && entry.node.ready == Ready::Unknown;
-        // A deletion that is being confirmed makes reads of its own.
-        if !is_polled || assessment.outcome == Outcome::Gone {
-            self.alarms.cancel(&poll);
-        } else if self.alarms.due(&poll).is_none() {
-            let wait = (now.since(entry.unready_since) / 4).clamp(SHORTEST_POLL, LONGEST_POLL);
-            self.alarms.set(poll, Instant::now() + wait);
+        match self.power_in_doubt_since(name) {
+            // A deletion that is being confirmed makes reads of its own.
+            Some(since) if assessment.outcome != Outcome::Gone => {
+                let at = Instant::now() + (now.since(since) / 4).clamp(SHORTEST_POLL, LONGEST_POLL);
+                if self.alarms.due(&poll).is_none_or(|due| at < due) {
+                    self.alarms.set(poll, at);
+                }
+            }
+            _ => self.alarms.cancel(&poll),
         }
+    }
+
+    /// A shutdown from inside the guest may raise no event, and a status such as `rebooting` can outlast the last one.
+    fn power_in_doubt_since(&self, name: &str) -> Option<Stamp> {
+        let (entry, store) = (self.cluster.get(name)?, self.inventory.store());
+        let is_silent = entry.node.ready == Ready::Unknown;
+        let silent_since = (is_silent && self.rules.controllers.lifecycle).then_some(entry.unready_since);
+        let record = entry.instance.and_then(|id| store.record(id));
+        let passing_since = record.and_then(|record| {
+            let is_passing = match record.last_known()?.power {
+                Power::Running => false,
+                // `shutting_down` is a step of a reboot too.
+                Power::Off => !is_silent,
+                Power::Changing => true,
+            };
+            is_passing.then(|| record.in_present_state_since().max(entry.appeared))
+        });
+        silent_since.max(passing_since)
     }
 
     /// Why a new Node is still waiting, once that is worth an Event.

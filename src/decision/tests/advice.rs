@@ -30,7 +30,8 @@ fn trust(step: &str) -> String {
 table! { by advice;
     an_address_on_the_vlan_is_to_be_declared:
         on_vlan().node_ip("10.9.0.2")
-        => "If it is a VLAN address, annotate the Node with node.k8s.linode.com/vlan-ip=10.9.0.2 | \
+        => "If the machine has it on a VLAN, annotate the Node with node.k8s.linode.com/vlan-ip=10.9.0.2; we cannot \
+            tell whether a Linode outside the cluster has it too | \
             kubectl annotate --overwrite node node-a node.k8s.linode.com/vlan-ip=10.9.0.2";
     a_tailscale_address_gets_the_chart_value_even_beside_a_vlan:
         on_vlan().node_ip("100.101.2.3") => trust(r#"set the chart value trustedNodeCIDRs: ["100.64.0.0/10"]"#);
@@ -44,6 +45,13 @@ table! { by advice;
     a_linode_private_address_may_be_a_stranger_s: on_vlan().node_ip("192.168.140.9") => CORRECT;
     an_address_in_the_vpc_is_linode_s_to_assign:
         on_vlan().vpc(BLUE, "10.8.0.2").vpc_prefix("10.8.0.0/24").node_ip("10.8.0.9") => CORRECT;
+    an_address_outside_the_vlan_s_prefix_is_not_pinned: on_vlan().node_ip("10.90.0.1") => CORRECT;
+    nor_is_a_node_ip_that_the_api_has_replaced: on_vlan().initialized("I 10.9.0.2").node_ip("10.9.0.2") => CORRECT;
+    nor_is_one_from_before_a_move_to_a_vpc:
+        plain().vpc(BLUE, "10.8.0.2").initialized("I 10.9.0.2").node_ip("10.9.0.2") => CORRECT;
+    nor_is_a_first_address_from_before_a_renumbering:
+        on_vlan().initialized("I 10.5.0.1")
+        => "To fix it, name the machine's present address in kubelet's --node-ip or annotation vlan-ip | no command";
     a_declaration_without_a_vlan_is_to_be_removed:
         plain().declare("10.9.0.1")
         => "Remove annotation node.k8s.linode.com/vlan-ip, which needs a VLAN interface, or give the Linode one | \
@@ -82,4 +90,25 @@ fn a_name_and_node_ip_that_agree_against_the_provider_id_mean_a_new_node() {
     }
     assert_eq!(scene("node-b").initialized("").outcome(), "refused: AddressNotOnInstance");
     assert_eq!(scene("Node_A").outcome(), "refused: AddressNotOnInstance");
+}
+
+#[test]
+fn a_clone_is_told_to_change_its_ipam_address() {
+    let Problem { message, command, .. } = on_vlan().held("10.9.0.1").problem();
+    assert!(message.contains("change the IPAM address") && !message.contains("vlan-ip"), "{message}");
+    assert_eq!(command, None);
+}
+
+#[test]
+fn a_vlan_without_ipam_is_among_what_the_instance_has() {
+    let message = on_vlan().vlan("backup", "").node_ip("198.51.100.1").problem().message;
+    assert!(message.contains("has VLAN backup without IPAM, 10.9.0.1 (VLAN k8s), 203.0.113.10"), "{message}");
+}
+
+#[test]
+fn an_unreadable_annotation_is_to_be_corrected_before_it_is_removed() {
+    let Problem { message, command, .. } = on_vlan().declare("10.9.0.0/24").problem();
+    assert!(message.contains(r#""10.9.0.0/24", which is the network or broadcast address"#), "{message}");
+    assert!(message.ends_with("remove it."), "{message}");
+    assert!(command.unwrap().contains(r#"vlan-ip="${VLAN_IP:?"#));
 }

@@ -66,9 +66,24 @@ fn a_value_that_is_no_label_value_leaves_the_label_alone() {
 
 #[test]
 fn the_hostname_is_kubelet_s_or_else_the_label() {
-    let relabelled = || plain().with(|s| s.instance.label = "Linode_A".into());
+    let relabelled = || plain().with(|s| s.instance.label = "Linode-A.example".into());
     assert_eq!(relabelled().change().hostname.as_deref(), Some("node-a"));
-    assert_eq!(relabelled().with(|s| s.node.hostname = None).change().hostname.as_deref(), Some("Linode_A"));
+    assert_eq!(relabelled().with(|s| s.node.hostname = None).change().hostname.as_deref(), Some("Linode-A.example"));
+}
+
+#[test]
+fn a_label_that_is_no_dns_name_is_no_hostname() {
+    for label in ["linode_a", "a..b", "a.-b", "", &"x".repeat(64)] {
+        let scene = plain().with(|s| (s.instance.label, s.node.hostname) = (label.into(), None));
+        assert_eq!(scene.written().node.hostname, None, "{label:?}");
+    }
+}
+
+#[test]
+fn the_order_of_types_is_no_difference() {
+    let settled = || plain().private().slaac().written();
+    assert_eq!(settled().reports("E 203.0.113.10, I 192.168.140.7, E 2001:db8::10").change(), Change::default());
+    assert!(settled().reports("I 192.168.140.7, E 2001:db8::10, E 203.0.113.10").change().addresses.is_some());
 }
 
 #[test]

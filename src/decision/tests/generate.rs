@@ -59,14 +59,23 @@ fn policy() -> impl Strategy<Value = Policy> {
     ];
     let preference = prop_oneof![3 => select(named.to_vec()), 1 => cidr().prop_map(Networks::Cidr)];
     let networks = (vec(cidr(), 0..3), option::weighted(0.15, preference.clone()), option::weighted(0.2, cidr()));
-    let order = (vec(preference, 0..3), option::weighted(0.3, select(&[Family::V4, Family::V6][..])), weighted(0.3));
+    let order =
+        (vec(preference.clone(), 0..3), option::weighted(0.3, select(&[Family::V4, Family::V6][..])), weighted(0.3));
     let vpcs = subsequence(vec![Selector::Id(2), Selector::Name("blue".into())], 0..=1);
-    (networks, order, vpcs, subsequence(vec![Selector::Id(11)], 0..=1)).prop_map(
-        |((trusted, excluded, external_subnet), (preferences, leading_family, keep_secondary), vpcs, subnets)| Policy {
+    let required = option::weighted(0.2, vec(preference, 1..3));
+    (networks, order, vpcs, subsequence(vec![Selector::Id(11)], 0..=1), required).prop_map(
+        |(
+            (trusted, excluded, external_subnet),
+            (preferences, leading_family, keep_secondary),
+            vpcs,
+            subnets,
+            required,
+        )| Policy {
             trusted,
             excluded: excluded.into_iter().collect(),
             external_subnet,
             preferences,
+            required: required.unwrap_or_default(),
             leading_family,
             keep_secondary,
             vpcs,
@@ -92,25 +101,33 @@ pub fn scene() -> impl Strategy<Value = Scene> {
     let pick = || any::<(u8, prop::sample::Index)>();
     let claim = |probability| option::weighted(probability, vec(pick(), 1..3));
     let node = (any::<bool>(), vec((pick(), weighted(0.75)), 0..4), claim(0.4), claim(0.2), claim(0.2));
-    let others = (vec(pick(), 0..2), any::<bool>());
-    (machine(), node, others).prop_map(|(mut scene, (new, status, node_ip, declared, private), (held, owned))| {
-        let listed = Vec::from_iter(scene.choose().unwrap().candidates.iter().map(Candidate::ip));
-        let address = |(source, index): (u8, prop::sample::Index)| match source % 8 {
-            0 => ip(ASSIGNED[index.index(ASSIGNED.len())]),
-            1 | 2 => ip(UNLISTED[index.index(UNLISTED.len())]),
-            _ => *index.get(&listed),
-        };
-        for (field, picks) in [(Field::NodeIp, node_ip), (Field::VlanIp, declared), (Field::PrivateIp, private)] {
-            let Some(picks) = picks else { continue };
-            let mut ips = Vec::from_iter(picks.into_iter().map(address));
-            ips.dedup_by_key(|ip| ip.is_ipv4());
-            scene = scene.field(field, &Vec::from_iter(ips.iter().map(ToString::to_string)).join(","));
-        }
-        scene = if new { scene } else { scene.initialized("") };
-        let kind = |internal| if internal { AddressType::Internal } else { AddressType::External };
-        scene.node.addresses =
-            status.into_iter().map(|(p, internal)| Address { kind: kind(internal), ip: address(p) }).collect();
-        scene.others.held = held.into_iter().map(|pick| (address(pick), "node-b".into())).collect();
-        if owned { scene.owned("198.51.100.1", "node-b") } else { scene }
-    })
+    let sources = vec((select(&["node-ip", "vlan-ip", "status"][..]), pick()), 0..3);
+    let others = (vec(pick(), 0..2), any::<bool>(), vec(pick(), 0..2), sources);
+    (machine(), node, others).prop_map(
+        |(mut scene, (new, status, node_ip, declared, private), (held, owned, carried, sources))| {
+            let listed = Vec::from_iter(scene.choose().unwrap().candidates.iter().map(Candidate::ip));
+            let address = |(source, index): (u8, prop::sample::Index)| match source % 8 {
+                0 => ip(ASSIGNED[index.index(ASSIGNED.len())]),
+                1 | 2 => ip(UNLISTED[index.index(UNLISTED.len())]),
+                _ => *index.get(&listed),
+            };
+            for (field, picks) in [(Field::NodeIp, node_ip), (Field::VlanIp, declared), (Field::PrivateIp, private)] {
+                let Some(picks) = picks else { continue };
+                let mut ips = Vec::from_iter(picks.into_iter().map(address));
+                ips.dedup_by_key(|ip| ip.is_ipv4());
+                scene = scene.field(field, &Vec::from_iter(ips.iter().map(ToString::to_string)).join(","));
+            }
+            scene = if new { scene } else { scene.initialized("") };
+            let kind = |internal| if internal { AddressType::Internal } else { AddressType::External };
+            scene.node.addresses =
+                status.into_iter().map(|(p, internal)| Address { kind: kind(internal), ip: address(p) }).collect();
+            scene.others.held = held.into_iter().map(|pick| (address(pick), "node-b".into())).collect();
+            scene.others.carried = carried.into_iter().map(address).collect();
+            if !new && !sources.is_empty() {
+                let entries = sources.into_iter().map(|(origin, pick)| format!("{origin}={}", address(pick)));
+                scene = scene.field(Field::AddressSources, &Vec::from_iter(entries).join(","));
+            }
+            if owned { scene.owned("198.51.100.1", "node-b") } else { scene }
+        },
+    )
 }

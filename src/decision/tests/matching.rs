@@ -1,7 +1,9 @@
+use std::net::IpAddr;
+
 use super::*;
 use crate::{
     decision::{
-        Policy,
+        Policy, claims,
         matching::{Clues, Suspect, identify},
     },
     model::{Instance, InstanceId},
@@ -10,13 +12,19 @@ use crate::{
 /// A Node and the instances that a search turned up. Instance N has 203.0.113.N, 192.168.140.N and 2001:db8::N.
 struct Search {
     clues: Clues,
+    reported: Vec<IpAddr>,
     found: Vec<(Instance, bool, Option<&'static str>)>,
     policy: Policy,
 }
 
 fn node(name: &str, scene: Scene) -> Search {
-    let clues = Clues::of(&scene.with(|s| s.node.name = name.into()).node);
-    Search { clues, found: Vec::new(), policy: Policy::default() }
+    let node = scene.with(|s| s.node.name = name.into()).node;
+    Search {
+        clues: Clues::of(&node),
+        reported: claims::reported(&node).collect(),
+        found: Vec::new(),
+        policy: Policy::default(),
+    }
 }
 
 impl Search {
@@ -55,7 +63,12 @@ impl Search {
 
     fn outcome(&self) -> String {
         let suspects: Vec<_> = (self.found.iter())
-            .map(|(instance, vpc, held)| Suspect { instance, in_named_vpc: *vpc, held_by: held.map(Into::into) })
+            .map(|(instance, vpc, held)| Suspect {
+                instance,
+                in_named_vpc: *vpc,
+                held_by: held.map(Into::into),
+                has_reported_address: instance.addresses().any(|ip| self.reported.contains(&ip)),
+            })
             .collect();
         match identify(&self.clues, &suspects, &self.policy) {
             Ok((id, way)) => format!("{id} by {way:?}"),
@@ -68,7 +81,16 @@ impl Search {
 }
 
 table! {
-    the_exact_label_beats_an_address: node("a", plain().node_ip("203.0.113.1")).linode("b").linode("a") => "2 by Label";
+    a_label_against_the_only_address_is_a_refusal:
+        node("a", plain().reports("I 203.0.113.1")).linode("b").linode("a") => "InstanceAmbiguous naming [1, 2]";
+    a_node_ip_is_left_to_the_address_rules:
+        node("a", plain().node_ip("203.0.113.1")).linode("b").linode("a") => "2 by Label";
+    so_is_kubelet_s_copy_of_an_earlier_one:
+        node("a", plain().node_ip("10.9.0.1").reports("I 203.0.113.1")).linode("b").linode("a") => "2 by Label";
+    a_label_with_an_address_of_its_own_beats_another_address:
+        node("a", plain().reports("I 203.0.113.1, I 192.168.140.2")).linode("b").linode("a") => "2 by Label";
+    an_address_of_no_instance_leaves_the_label_alone:
+        node("a", plain().reports("I 198.51.100.1")).linode("a") => "1 by Label";
     an_address_beats_a_loose_label:
         node("a", plain().reports("I 203.0.113.2")).linode("A").linode("b") => "2 by Address";
     the_slaac_address_identifies: node("a", plain().node_ip("2001:db8::1")).linode("b") => "1 by Address";

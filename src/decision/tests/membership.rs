@@ -95,7 +95,33 @@ table! {
     a_declaration_displaces_inferred_addresses_of_its_family:
         open_vlan().declare("10.9.0.2").initialized("I 10.5.0.1, I fd00::1") => "I 10.9.0.2, I fd00::1, E 203.0.113.10";
     a_declaration_does_not_displace_the_node_ip:
-        addressed_vlan().node_ip("10.9.0.1").declare("10.9.0.2") => "I 10.9.0.1, E 203.0.113.10";
+        addressed_vlan().node_ip("10.9.0.1").declare("10.9.0.2") => "I 10.9.0.1, E 203.0.113.10; warning: DeclarationUnused";
+    an_excluded_declaration_is_told_too:
+        open_vlan().declare("10.9.0.2").exclude("10.0.0.0/8") => "E 203.0.113.10; warning: DeclarationUnused";
+    a_network_address_is_no_declaration: open_vlan().declare("10.9.0.0/24") => "refused: AnnotationInvalid";
+    nor_is_a_broadcast_address: open_vlan().declare("fd00::1,10.9.0.3/30") => "refused: AnnotationInvalid";
+    a_31_has_neither: open_vlan().declare("10.9.0.0/31") => "I 10.9.0.0, E 203.0.113.10";
+    a_host_may_end_in_zero: open_vlan().declare("10.9.1.0/16") => "I 10.9.1.0, E 203.0.113.10";
+
+    another_node_s_secondary_address_is_not_inferred:
+        open_vlan().node_ip("10.6.0.2").carried("10.6.0.2") => "refused: AddressNotOnInstance";
+    nor_can_it_be_declared: open_vlan().declare("10.6.0.2").carried("10.6.0.2") => "refused: AddressNotOnInstance";
+    nor_does_it_stay_in_the_status:
+        open_vlan().initialized("I 10.9.0.1, I 10.6.0.2").carried("10.6.0.2") => "I 10.9.0.1, E 203.0.113.10";
+    an_initialized_node_keeps_it_as_its_first:
+        open_vlan().initialized("I 10.6.0.2").carried("10.6.0.2") => "I 10.6.0.2, E 203.0.113.10";
+    an_inferred_address_in_the_linode_private_block_is_doubted:
+        open_vlan().node_ip("192.168.140.9") => "I 192.168.140.9, E 203.0.113.10; warning: AddressDoubtful";
+    a_declaration_ends_the_doubt:
+        open_vlan().node_ip("192.168.140.9").declare("192.168.140.9") => "I 192.168.140.9, E 203.0.113.10";
+    a_shared_first_address_of_the_second_family_is_told:
+        open_vlan().declare("10.9.0.1,fd00::1").with(|s| s.others.second_family.push(ip("fd00::1")))
+        => "I 10.9.0.1, I fd00::1, E 203.0.113.10; warning: AddressInUse";
+    a_moving_holder_frees_the_address_that_would_lead:
+        addressed_vlan().held("10.9.0.1").with(|s| s.others.moving = true) => "I 10.9.0.1, E 203.0.113.10";
+    a_secondary_address_waits_until_its_holder_has_moved:
+        addressed_vlan().private().held("10.9.0.1").with(|s| s.others.moving = true)
+        => "I 192.168.140.7, E 203.0.113.10";
 
     a_user_s_private_ip_is_a_declaration:
         open_vlan().field(Field::PrivateIp, "10.9.0.1") => "I 10.9.0.1, E 203.0.113.10";
@@ -117,4 +143,11 @@ table! {
     an_unreadable_private_ip_is_a_refusal: open_vlan().field(Field::PrivateIp, "eth1") => "refused: AnnotationInvalid";
     vlan_ip_wins_over_private_ip:
         open_vlan().field(Field::PrivateIp, "10.9.0.1").declare("10.9.0.2") => "I 10.9.0.2, E 203.0.113.10";
+}
+
+#[test]
+fn an_instance_carries_its_active_addresses_but_for_those_that_the_declaration_displaces() {
+    let scene = addressed_vlan().private().vlan("b", "10.6.0.1/24").vlan("c", "10.5.0.1/24").inactive();
+    let carried = scene.node_ip("10.9.0.2").declare("10.9.0.2").choose().unwrap().carried;
+    assert_eq!(carried, [ip("192.168.140.7"), ip("10.6.0.1")]);
 }

@@ -43,14 +43,69 @@ table! {
         plain().vlan("k8s", "").reports("I 10.9.0.1").exclude_networks(Networks::Vlan(None)) => "E 203.0.113.10";
 }
 
+fn vlan(label: &str) -> Networks {
+    Networks::Vlan(Some(label.into()))
+}
+
+fn two_open_vlans() -> Scene {
+    plain().private().vlan("k8s", "").vlan("backup", "")
+}
+
+table! {
+    excluding_one_of_two_open_vlans_keeps_the_node_ip:
+        two_open_vlans().node_ip("10.9.0.1").exclude_networks(vlan("backup")) => "I 10.9.0.1, E 203.0.113.10";
+    so_it_does_a_status_address:
+        two_open_vlans().initialized("I 10.9.0.1").exclude_networks(vlan("backup"))
+        => "I 10.9.0.1, I 192.168.140.7, E 203.0.113.10";
+    excluding_both_excludes_it:
+        two_open_vlans().reports("I 10.9.0.1").exclude_networks(vlan("backup")).exclude_networks(vlan("k8s"))
+        => "I 192.168.140.7, E 203.0.113.10";
+    naming_one_of_two_open_vlans_prefers_no_status_address:
+        two_open_vlans().reports("I 10.9.0.1").prefer(vlan("backup"))
+        => "I 192.168.140.7, I 10.9.0.1, E 203.0.113.10; warning: PreferredNetworkMissing";
+    naming_both_does:
+        two_open_vlans().reports("I 10.9.0.1").prefer(Networks::Vlan(None))
+        => "I 10.9.0.1, I 192.168.140.7, E 203.0.113.10";
+    naming_one_keeps_an_initialized_node_on_it:
+        two_open_vlans().initialized("I 10.9.0.1").prefer(vlan("k8s")).prefer(Networks::Private)
+        => "I 10.9.0.1, I 192.168.140.7, E 203.0.113.10";
+    a_vlan_behind_a_better_preference_needs_no_address:
+        two_open_vlans().prefer(Networks::Private).prefer(vlan("k8s")) => "I 192.168.140.7, E 203.0.113.10";
+
+    a_required_network_comes_first:
+        wired().require(vlan("k8s")) => "I 10.9.0.1, I 192.168.140.7, I 10.8.0.2, E 203.0.113.10, E 2001:db8::10";
+    a_new_node_waits_for_its_required_network: two_open_vlans().require(vlan("k8s")) => "refused: RequiredNetworkMissing";
+    a_declaration_ends_the_wait:
+        two_open_vlans().require(vlan("k8s")).declare("10.9.0.1") => "I 10.9.0.1, I 192.168.140.7, E 203.0.113.10";
+    so_does_a_node_ip: two_open_vlans().require(vlan("k8s")).node_ip("10.9.0.1") => "I 10.9.0.1, E 203.0.113.10";
+    a_declaration_outside_the_ipam_prefix_is_on_the_vlan_too:
+        plain().vlan("k8s", "10.9.0.1/24").require(vlan("k8s")).declare("10.5.0.1")
+        => "I 10.5.0.1, I 10.9.0.1, E 203.0.113.10";
+    a_node_ip_on_another_network_is_refused:
+        wired().require(vlan("k8s")).node_ip("10.8.0.2") => "refused: RequiredNetworkMissing";
+    a_preference_comes_before_the_requirement:
+        wired().require(vlan("k8s")).prefer(Networks::Private) => "refused: RequiredNetworkMissing";
+    a_public_node_ip_gets_its_required_network:
+        plain().vlan("k8s", "10.9.0.1/24").require(vlan("k8s")).node_ip("203.0.113.10") => "E 203.0.113.10, I 10.9.0.1";
+    required_public_addresses_are_internal_and_stay_so:
+        plain().require(Networks::Public).written() => "I 203.0.113.10, E 203.0.113.10";
+    a_requirement_neither_moves_nor_refuses_an_initialized_node:
+        wired().require(vlan("k8s")).require(Networks::Public).initialized("I 10.8.0.2")
+        => "I 10.8.0.2, I 10.9.0.1, I 192.168.140.7, E 203.0.113.10, E 2001:db8::10";
+    a_named_vpc_takes_no_node_off_its_required_network:
+        wired().require(vlan("k8s")).vpc_name("blue").written()
+        => "I 10.9.0.1, I 10.8.0.2, I 192.168.140.7, E 203.0.113.10, E 2001:db8::10";
+}
+
 #[test]
 fn labels_that_no_network_has_are_named() {
     let scene = (plain().prefer(Networks::Vpc(Some("BLUE".into()))).prefer(Networks::Vlan(Some("blue".into()))))
         .prefer(Networks::Vlan(None))
+        .require(vlan("k9s"))
         .exclude_networks(Networks::Vlan(Some("K8s".into())))
         .exclude_networks(Networks::Vpc(Some("red".into())));
     let unknown = scene.policy.unknown_networks(&scene.vpcs, &["k8s"]);
-    assert_eq!(unknown, ["--prefer-networks=vlan:blue", "--exclude-networks=vpc:red"]);
+    assert_eq!(unknown, ["--prefer-networks=vlan:blue", "--require-networks=vlan:k9s", "--exclude-networks=vpc:red"]);
     assert!(scene.policy.names_networks() && !public().policy.names_networks());
 }
 

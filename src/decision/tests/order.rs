@@ -70,7 +70,4 @@ table! {
     an_address_on_two_networks_ranks_as_the_better_class:
         plain().vlan("a", "10.6.0.1/24").vlan("b", "10.8.0.2/24").vpc(BLUE, "10.8.0.2")
         => "I 10.8.0.2, I 10.6.0.1, E 203.0.113.10";
-    an_inferred_address_belongs_to_the_open_vlan_with_the_least_label:
-        plain().private().vlan("b", "").vlan("a", "").reports("I 10.5.0.1").prefer(Networks::Vlan(Some("a".into())))
-        => "I 10.5.0.1, I 192.168.140.7, E 203.0.113.10";
 }

@@ -1,11 +1,11 @@
 use super::*;
 use crate::{
     decision::{
-        Policy, Problem,
+        Networks, Policy, Problem,
         lifecycle::Blocker,
         matching::{Clues, Suspect, identify},
     },
-    model::{Field, InstanceId},
+    model::{Family, Field, InstanceId},
 };
 
 const EVENT_NOTE_BYTES: usize = 1024;
@@ -37,7 +37,7 @@ fn assert_fits(problem: Problem, fix: &str) {
 
 #[test]
 fn the_suggested_annotation_keeps_the_other_family_and_works() {
-    let scene = plain().vlan("k8s", "10.9.0.1/24").declare("fd00::1").node_ip("10.5.0.1,fd00::1");
+    let scene = plain().vlan("k8s", "10.5.0.2/24").declare("fd00::1").node_ip("10.5.0.1,fd00::1");
     let command = refusal(&scene).command.unwrap();
     assert_eq!(scene.declare(command.rsplit('=').next().unwrap()).outcome(), "I 10.5.0.1, I fd00::1, E 203.0.113.10");
 }
@@ -46,7 +46,7 @@ fn the_suggested_annotation_keeps_the_other_family_and_works() {
 fn an_unreadable_value_is_quoted_and_stays_out_of_the_command() {
     let problem = refusal(&plain().declare("$(x)\n"));
     assert!(problem.message.contains(r#""$(x)\n""#), "{}", problem.message);
-    assert_eq!(problem.command.unwrap(), "kubectl annotate node node-a node.k8s.linode.com/vlan-ip-");
+    assert_eq!(problem.command, refusal(&plain().declare("ten")).command);
 }
 
 #[test]
@@ -55,12 +55,17 @@ fn address_refusals_fit_an_event_with_their_fix() {
     let on_vlan = || longest().vlan(&"l".repeat(64), "10.9.0.1/24");
     assert_fits(refusal(&longest().node_ip(&stranger)), "--trusted-node-cidrs");
     assert_fits(refusal(&on_vlan().declare("100.100.100.100").node_ip(&stranger)), "correct kubelet's --node-ip.");
-    assert_fits(refusal(&on_vlan().initialized(&format!("I {stranger}"))), "restart kubelet.");
+    assert_fits(refusal(&longest().initialized(&format!("I {stranger}"))), "restart kubelet.");
+    assert_fits(refusal(&on_vlan().initialized(&format!("I {stranger}"))), "--trusted-node-cidrs.");
     assert_fits(refusal(&on_vlan().field(Field::PrivateIp, &long_ipv6("fe80", 0))), "correct annotation");
     assert_fits(refusal(&longest().exclude("::/0")), "Set kubelet's --node-ip");
     let ula = long_ipv6("fd99", 0);
-    let on_ipv6_vlan = longest().vlan("k8s", "fd09::1/64").declare("100.100.100.100");
-    assert_fits(refusal(&on_ipv6_vlan.initialized(&format!("I {ula}"))), "restart kubelet.");
+    let on_ipv6_vlan = longest().vlan("k8s", "fd09::1/64").declare("100.100.100.100").leading(Family::V6);
+    assert_fits(refusal(&on_ipv6_vlan.initialized(&format!("I {ula}"))), "real network.");
+    let bare = || longest().vlan(&"l".repeat(64), "");
+    assert_fits(refusal(&bare().require(Networks::Vlan(None))), "vlan-ip=ADDRESS");
+    let clone = on_vlan().node_ip("10.9.0.1").with(|s| s.others.held.push((ip("10.9.0.1"), "h".repeat(253).into())));
+    assert_fits(refusal(&clone), "--node-ip.");
     let mut owned = longest().node_ip(&stranger).owned(&stranger, &"o".repeat(64));
     owned.others.owned[0].1.node = Some("h".repeat(253).into());
     assert_fits(refusal(&owned), "correct kubelet's --node-ip.");
@@ -83,7 +88,7 @@ fn quoted_values_fit_an_event_with_their_fix() {
 fn matching_and_lifecycle_problems_fit_an_event_with_their_fix() {
     let Scene { node, instance, .. } = longest();
     let clues = Clues { public: (0..20).map(|n| ip(&long_ipv6("2001", n))).collect(), ..Clues::of(&node) };
-    let suspect = |held_by| Suspect { instance: &instance, in_named_vpc: true, held_by };
+    let suspect = |held_by| Suspect { instance: &instance, in_named_vpc: true, held_by, has_reported_address: false };
     let miss = |suspects: &[Suspect<'_>], tag| identify(&clues, suspects, &Policy { tag, ..Policy::default() });
     assert_fits(miss(&[suspect(Some("h".repeat(253).into()))], None).unwrap_err(), "--provider-id");
     assert_fits(miss(&[suspect(None)], Some("t".repeat(2000))).unwrap_err(), "--provider-id");

@@ -112,7 +112,8 @@ proptest! {
         if let Some((choice, first)) = accepted(&scene).zip(scene.node.established(AddressType::Internal)) {
             let candidate = choice.candidates.iter().find(|candidate| candidate.ip() == first).unwrap();
             let unproven = matches!(candidate.left_out, Some(LeftOut::NotOnInstance | LeftOut::Inactive));
-            prop_assert!(!unproven, "{candidate:?}");
+            let is_corrected = choice.first_internal().is_some_and(|first| choice.claims.contains(first.ip()));
+            prop_assert!(!unproven || is_corrected, "{candidate:?}");
         }
     }
 }

@@ -5,7 +5,9 @@ use std::{net::IpAddr, sync::Arc};
 use ipnet::IpNet;
 
 use crate::{
-    decision::{Change, Choice, Machine, Need, Networks, Others, Owner, Policy, choose, policy::Selector},
+    decision::{
+        Change, Choice, Machine, Need, Networks, Others, Owner, Policy, choose, policy::Selector, sources::History,
+    },
     model::{
         Address, AddressType, Family, Field, Generation, Instance, InstanceId, Interface, Interfaces, Link, Node,
         Power, Provider, Routes, Subnet, Taint, Vpc, address::parse_host, node::UNINITIALIZED_TAINT,
@@ -45,6 +47,10 @@ pub fn show(addresses: &[Address]) -> String {
 pub struct Neighbours {
     pub held: Vec<(IpAddr, Arc<str>)>,
     pub owned: Vec<(IpAddr, Owner)>,
+    /// Those of the holders that are about to take another address.
+    pub moving: bool,
+    pub second_family: Vec<IpAddr>,
+    pub carried: Vec<IpAddr>,
     /// Neither list has been confirmed by a read.
     pub unread: bool,
 }
@@ -55,6 +61,19 @@ impl Others for Neighbours {
             Some(_) if self.unread => Err(Need::Peer(InstanceId(202))),
             found => Ok(found.map(|(_, name)| name.clone())),
         }
+    }
+
+    fn staying_holder(&self, ip: IpAddr) -> Result<Option<Arc<str>>, Need> {
+        Ok(self.holder(ip)?.filter(|_| !self.moving))
+    }
+
+    fn second_family_holder(&self, ip: IpAddr) -> Option<Arc<str>> {
+        self.second_family.contains(&ip).then(|| "node-b".into())
+    }
+
+    fn carrier(&self, ip: IpAddr) -> Option<Owner> {
+        let owner = Owner { id: InstanceId(202), label: "node-b".into(), node: Some("node-b".into()) };
+        self.carried.contains(&ip).then_some(owner)
     }
 
     fn owner(&self, ip: IpAddr) -> Result<Option<Owner>, Need> {
@@ -74,6 +93,7 @@ pub struct Scene {
     pub vpcs: Vec<Vpc>,
     pub others: Neighbours,
     pub policy: Policy,
+    pub history: History,
 }
 
 /// A new Node on a running instance whose only address is 203.0.113.10.
@@ -105,6 +125,7 @@ pub fn plain() -> Scene {
         ],
         others: Neighbours::default(),
         policy: Policy::default(),
+        history: History::default(),
     }
 }
 
@@ -183,6 +204,11 @@ impl Scene {
         self.with(|s| s.others.held.push((ip(address), "node-b".into())))
     }
 
+    /// On an active interface of node-b's instance.
+    pub fn carried(self, address: &str) -> Self {
+        self.with(|s| s.others.carried.push(ip(address)))
+    }
+
     /// By Linode 202, which is Node node-b.
     pub fn owned(self, address: &str, label: &str) -> Self {
         let owner = Owner { id: InstanceId(202), label: label.into(), node: Some("node-b".into()) };
@@ -235,6 +261,10 @@ impl Scene {
         self.with(|s| s.policy.preferences.push(preference))
     }
 
+    pub fn require(self, networks: Networks) -> Self {
+        self.with(|s| s.policy.required.push(networks))
+    }
+
     pub fn vpc_name(self, name: &str) -> Self {
         self.with(|s| s.policy.vpcs.push(Selector::Name(name.into())))
     }
@@ -278,14 +308,19 @@ impl Scene {
             change.refuse(&self.node, &self.instance, &choice);
         } else {
             change.describe(&self.node, &self.instance, &self.policy);
-            change.accept(&self.node, &self.instance, &choice);
+            change.accept(&self.node, &self.instance, &choice, &self.history);
         }
         change
+    }
+
+    pub fn restarted(self) -> Self {
+        Self { history: History::default(), ..self }
     }
 
     /// The scene after its change has been written.
     pub fn written(mut self) -> Self {
         let change = self.change();
+        self.history.record(&self.node, &self.choose().unwrap());
         let node = &mut self.node;
         if let Some(taints) = change.taints(node) {
             node.taints = taints;

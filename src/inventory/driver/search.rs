@@ -58,7 +58,9 @@ impl<'a> Search<'a> {
                     ids.push(instance.id);
                 }
                 // Labels are unique, so no later page can hold a better match than an exact one.
-                let is_exact = question.clues.name == instance.label && matches!(question.read, Read::Search(_));
+                let is_exact = question.clues.name == instance.label
+                    && question.clues.agree_with(&instance)
+                    && matches!(question.read, Read::Search(_));
                 if let Some(ids) = question.found.take_if(|_| is_exact) {
                     facts.push(Learned::Finding(question.read.clone(), Finding { ids, thorough: false }));
                     ended.push(question.read.clone());

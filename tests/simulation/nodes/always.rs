@@ -95,7 +95,7 @@ impl Ledger {
         let first = after.first();
         if let Some(old) = before.first() {
             let mut history = machine.wanted_since(self.led_since[&id] - IN_FLIGHT);
-            let had_cause = history.any(|it| it.internal_after(Some(old)).first().is_some_and(|it| *it != old));
+            let had_cause = history.any(|it| it.moves_off(old));
             ensure!(had_cause, "its first InternalIP moved from {old} to {first:?} without cause");
             return Ok(());
         }
@@ -132,7 +132,7 @@ fn check_identity_and_taints(case: &Case) -> Result<()> {
     Ok(())
 }
 
-/// A Node may gain another's first InternalIP only if that one does not run, or the API has moved the address.
+/// A Node may gain another's first InternalIP only if that one is off or gone, or moves, or the API has moved the address.
 fn check_holders(case: &Case, fleet: &Fleet, write: &Write) -> Result<()> {
     let Some(address) = case.after.first() else { return Ok(()) };
     let since = case.at - IN_FLIGHT;
@@ -140,7 +140,9 @@ fn check_holders(case: &Case, fleet: &Fleet, write: &Write) -> Result<()> {
     let holders = write.all.iter().map(|node| View(node)).filter(|node| node.first() == Some(address));
     for holder in holders.filter_map(View::machine).filter(|holder| *holder != case.id) {
         let mut history = fleet.machines[&holder].wanted_since(since);
-        let gave_way = history.any(|wanted| !wanted.is_running || (is_listed_here && !wanted.lists(address)));
+        let gave_way = history.any(|wanted| {
+            !wanted.exists || wanted.is_off || wanted.moves_off(address) || (is_listed_here && !wanted.lists(address))
+        });
         ensure!(gave_way, "it took {address}, the first InternalIP of machine {holder}");
     }
     Ok(())

@@ -67,7 +67,9 @@ impl Cluster<'_> {
         let node = node.context("does not exist")?;
         let wanted = machine.wanted();
         let internal = wanted.internal_after(node.first());
-        let is_blocked = |first: &&str| node.first() != Some(first) && self.is_kept_from(machine, first);
+        let is_blocked = |first: &&str| {
+            node.first() != Some(first) && (self.is_kept_from(machine, first) || self.is_another_s(machine, first))
+        };
         if internal.first().is_none_or(is_blocked) {
             ensure!(self.has_warning(node), "is refused without a Warning Event");
         } else {
@@ -90,14 +92,30 @@ impl Cluster<'_> {
         Ok(())
     }
 
-    /// Whether the address is the first of another running Node, which need not give it up.
+    /// Whether the address is the first of another Node, which need not give it up.
     fn is_kept_from(&self, claimant: &Machine, address: &str) -> bool {
         let holders = self.nodes.iter().filter(|node| node.first() == Some(address)).filter_map(|node| node.machine());
         holders.filter(|id| *id != claimant.instance.id).any(|id| {
             let holder = self.fleet.machines[&id].wanted();
-            let has_own_claim = holder.lists(address) || holder.internal.iter().any(|it| it == address);
-            holder.is_running && (has_own_claim || !claimant.wanted().lists(address))
+            holder.exists
+                && !holder.is_off
+                && (holder.lists(address) || !claimant.wanted().lists(address) || self.is_claimed_by(id, address))
         })
+    }
+
+    fn is_claimed_by(&self, id: u64, address: &str) -> bool {
+        self.fleet.machines[&id].wanted().internal.iter().any(|it| it == address)
+    }
+
+    /// Whether the API lists the address for another running machine that has not declared a different one, and not
+    /// for the claimant.
+    fn is_another_s(&self, claimant: &Machine, address: &str) -> bool {
+        let has_it = |other: &Machine| {
+            let is_displaced =
+                other.declared.as_ref().is_some_and(|it| it != address) && other.node_ip.as_deref() != Some(address);
+            other.life == Life::Running && other.wanted().lists(address) && !is_displaced
+        };
+        !claimant.wanted().lists(address) && self.fleet.machines.values().any(has_it)
     }
 
     fn has_warning(&self, node: View) -> bool {

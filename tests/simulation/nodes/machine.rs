@@ -38,7 +38,7 @@ pub struct Wanted {
     pub external: Vec<String>,
     /// The private, VPC and VLAN addresses that the API lists, published or not.
     pub listed: Vec<String>,
-    pub is_running: bool,
+    pub exists: bool,
     pub is_off: bool,
 }
 
@@ -54,6 +54,11 @@ impl Wanted {
             order.sort_by_key(|address| Some(*address) != present);
         }
         order
+    }
+
+    /// Whether a Node with this first InternalIP would take another.
+    pub fn moves_off(&self, address: &str) -> bool {
+        self.internal_after(Some(address)).first().is_some_and(|first| *first != address)
     }
 
     pub fn lists(&self, address: &str) -> bool {
@@ -123,8 +128,7 @@ impl Machine {
         } else {
             self.instance.nics.iter().filter_map(|nic| nic.nat.clone()).collect()
         };
-        let is_running = matches!(self.life, Life::Joining | Life::Running);
-        Wanted { internal, first_is_fixed, external, listed, is_running, is_off: self.life == Life::Off }
+        Wanted { internal, first_is_fixed, external, listed, exists: self.exists(), is_off: self.life == Life::Off }
     }
 }
 

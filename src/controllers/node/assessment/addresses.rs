@@ -28,9 +28,13 @@ pub(super) fn assess(
     if is_established {
         change.describe(node, instance, policy);
     }
+    // A kubelet that is back suggests that the instance runs again.
+    if instance.power != Power::Running {
+        facts.instance(id, facts.entry.ready_since)?;
+    }
     let wiring = facts.wiring(id, since)?;
-    let choice =
-        choose(facts, node, instance, &wiring.value.interfaces, since, &Neighbours::new(facts, instance, wiring))?;
+    let interfaces = &wiring.value.interfaces;
+    let choice = choose(facts, node, instance, interfaces, since, &Neighbours::new(facts, instance, interfaces))?;
     if is_established && instance.power != Power::Running {
         return Ok((Outcome::NotRunning, Some(choice)));
     }
@@ -48,7 +52,7 @@ pub(super) fn assess(
         if !is_established {
             change.describe(node, instance, policy);
         }
-        change.accept(node, instance, &choice);
+        change.accept(node, instance, &choice, &facts.entry.history);
     }
     Ok((outcome, Some(choice)))
 }
@@ -108,7 +112,7 @@ fn confirm(facts: &Facts<'_>, id: InstanceId, wiring: &Fact<Wiring>, choice: &Ch
     }
     // A deleted instance is in no listing either, and one that has just shut down has no active row either.
     let could_be_outdated = basis == Basis::Listings || wiring.value.interfaces.is_unbooted();
-    let has_effect = node.is_new() || choice.refusal.is_some() || choice.addresses() != node.addresses;
+    let has_effect = node.is_new() || choice.refusal.is_some() || !node.has_addresses(&choice.addresses());
     if could_be_outdated && has_effect {
         facts.instance(id, wiring.answered)?;
     }
@@ -116,7 +120,7 @@ fn confirm(facts: &Facts<'_>, id: InstanceId, wiring: &Fact<Wiring>, choice: &Ch
 }
 
 /// Whether the choice removes or refuses an address because the API does not seem to list it.
-fn rests_on_absence(node: &Node, choice: &Choice) -> bool {
+pub(super) fn rests_on_absence(node: &Node, choice: &Choice) -> bool {
     let is_certain =
         |reason| matches!(reason, Reason::AddressInUse | Reason::AddressUnusable | Reason::AnnotationInvalid);
     let listed =

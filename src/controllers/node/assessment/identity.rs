@@ -1,6 +1,6 @@
 //! Finds the instance of a Node that has no providerID, on reads made after the Node appeared.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use super::{
     addresses,
@@ -9,7 +9,7 @@ use super::{
 use crate::{
     controllers::node::claims::Claim,
     decision::{
-        Problem,
+        Problem, claims,
         matching::{self, Clues, MatchedBy, Suspect},
     },
     inventory::Read,
@@ -24,18 +24,33 @@ pub(super) fn identify(facts: &Facts<'_>) -> Result<Match, Lacking> {
     let search = Read::Search(clues.clone());
     // Knowing whom to ask about lets every read go in one round trip.
     if let Some(id) = likely_instance(facts, &search) {
-        addresses::read_together(facts, id)?;
-        if let found @ Ok((_, MatchedBy::Label)) = weigh(facts, &clues, &[id])? {
+        let instance = addresses::read_together(facts, id)?;
+        if instance.is_some_and(|instance| clues.agree_with(instance))
+            && let found @ Ok((_, MatchedBy::Label)) = weigh(facts, &clues, &[id])?
+        {
             return Ok(found);
         }
     }
     let searched = facts.finding(search, since)?;
     let found = weigh(facts, &clues, &searched.ids)?;
-    if searched.thorough || matches!(found, Ok((_, MatchedBy::Label | MatchedBy::Address))) {
+    let is_final = match found {
+        Ok((id, MatchedBy::Label)) => !may_report_another_s_ipv6(facts, &clues, id)?,
+        Ok((_, way)) => way == MatchedBy::Address,
+        Err(_) => false,
+    };
+    if searched.thorough || is_final {
         return Ok(found);
     }
     let scanned = facts.finding(Read::Scan(clues.clone()), since)?;
     weigh(facts, &clues, &scanned.ids)
+}
+
+/// No filter finds the owner of an IPv6 address. A node-ip needs no such search, since it must belong to the instance.
+fn may_report_another_s_ipv6(facts: &Facts<'_>, clues: &Clues, id: InstanceId) -> Result<bool, Lacking> {
+    let instance = facts.instance(id, facts.entry.since)?.value.as_ref();
+    let is_explained = instance.is_some_and(|instance| clues.agree_with(instance));
+    let is_unchecked = |ip: &IpAddr| !clues.from_node_ip.contains(ip) || facts.rules.policy.trusts(*ip);
+    Ok(!is_explained && clues.public.iter().any(|ip| ip.is_ipv6() && is_unchecked(ip)))
 }
 
 /// The instance that last had the Node's name, unless asking about it would only be a detour.
@@ -51,10 +66,23 @@ fn weigh(facts: &Facts<'_>, clues: &Clues, ids: &[InstanceId]) -> Result<Match, 
     for &id in ids {
         if let Some(instance) = &facts.instance(id, facts.entry.since)?.value {
             let in_named_vpc = is_in_named_vpc(facts, id)?;
-            suspects.push(Suspect { instance, in_named_vpc, held_by: other_node_on(facts, instance) });
+            let is_in_doubt = ids.len() > 1 && instance.label == clues.name && !clues.agree_with(instance);
+            let has_reported_address = is_in_doubt && has_reported_address(facts, instance)?;
+            suspects.push(Suspect {
+                instance,
+                in_named_vpc,
+                held_by: other_node_on(facts, instance),
+                has_reported_address,
+            });
         }
     }
     Ok(matching::identify(clues, &suspects, &facts.rules.policy))
+}
+
+fn has_reported_address(facts: &Facts<'_>, instance: &Instance) -> Result<bool, Lacking> {
+    let interfaces = &facts.wiring(instance.id, facts.entry.since)?.value.interfaces;
+    let listed = BTreeSet::from_iter(instance.addresses().chain(interfaces.addresses()));
+    Ok(claims::reported(facts.node).any(|ip| listed.contains(&ip)))
 }
 
 fn other_node_on(facts: &Facts<'_>, instance: &Instance) -> Option<Arc<str>> {
