@@ -7,6 +7,7 @@ mod endpoint;
 mod error;
 mod events;
 mod firewalls;
+mod hosts;
 mod inspection;
 mod lane;
 mod ledger;

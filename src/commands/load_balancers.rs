@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{StreamExt, stream};
@@ -20,7 +21,7 @@ use crate::{
         load_balancers::{Knowledge, Witness, certificates_of, member, witnesses},
         node::Assessment,
     },
-    decision::load_balancers::{self as decision, Member, Need, Plan, Scene, Setting, Wish, Write},
+    decision::load_balancers::{self as decision, Directory, Member, Need, Plan, Scene, Setting, Wish, Write},
     kubernetes,
     linode::{self, Lane},
     model::{InstanceId, balancing::Service},
@@ -33,7 +34,7 @@ const SERVICES_PER_MINUTE: usize = 50;
 
 struct Preview<'a> {
     run: &'a DryRun,
-    services: Vec<Service>,
+    services: Directory,
     members: BTreeMap<Arc<str>, Member>,
     witnesses: Vec<InstanceId>,
     witness: Witness<'a>,
@@ -52,7 +53,7 @@ impl<'a> Preview<'a> {
         let client = run.inventory.client();
         Ok(Self {
             run,
-            services,
+            services: services.into_iter().collect(),
             members: nodes.iter().map(|(node, standing)| (node.name.clone(), member(node, standing))).collect(),
             witnesses: witnesses(nodes.iter().map(|(node, standing)| (*node, standing))),
             witness: Witness::new(client),
@@ -63,37 +64,38 @@ impl<'a> Preview<'a> {
     async fn plan(&self, service: &Service, wish: &Wish) -> Result<Plan, linode::Error> {
         let secrets = wish.secrets().into_iter().filter(|_| service.wants_balancer);
         let certificates = certificates_of(&self.run.kube, &service.namespace, secrets).await;
-        let services = Vec::from_iter(&self.services);
         let mut satisfied = BTreeSet::new();
-        let mut has_read_details = false;
+        let mut read = BTreeSet::new();
         loop {
-            let mut plan = decision::plan(&Scene {
-                service,
-                wish,
-                options: &self.run.rules.load_balancers,
-                services: &services,
-                members: &self.members,
-                account: &self.knowledge.account(),
-                certificates: &certificates,
-            });
-            if let Some(id) = plan.balancer.filter(|_| plan.lacks_details && !has_read_details) {
+            let (mut plan, foreseen) = {
+                let scene = Scene {
+                    service,
+                    wish,
+                    options: &self.run.rules.load_balancers,
+                    age: Duration::ZERO,
+                    services: &self.services,
+                    members: &self.members,
+                    account: &self.knowledge.account(),
+                    certificates: &certificates,
+                };
+                (decision::plan(&scene), decision::forecast(&scene, decision::plan(&scene)))
+            };
+            if let Some(&id) = plan.unread.union(&foreseen.unread).find(|id| !read.contains(*id)) {
                 self.knowledge.read_details(id, Lane::FollowUp).await?;
-                has_read_details = true;
+                read.insert(id);
                 continue;
             }
             match plan.needs.difference(&satisfied).next().copied() {
                 Some(need) if need != Need::Witness => {
-                    self.knowledge.satisfy(need, service, plan.marks.record.id).await?;
+                    self.knowledge.satisfy(need, service, &plan.involved).await?;
                     satisfied.insert(need);
                 }
-                Some(_) => {
-                    if let Err(problem) = self.witness.confirm(false, || self.witnesses.clone()).await {
-                        plan.chains.clear();
-                        plan.problems.push(problem);
-                    }
+                Some(_) if let Err(problem) = self.witness.confirm(false, || self.witnesses.clone()).await => {
+                    plan.chains.clear();
+                    plan.problems.push(problem);
                     return Ok(plan);
                 }
-                None => return Ok(plan),
+                _ => return Ok(foreseen),
             }
         }
     }
@@ -120,7 +122,7 @@ impl<'a> Preview<'a> {
             Action::Refuse
         } else if !changes.is_empty() {
             Action::Update
-        } else if !plan.problems.is_empty() {
+        } else if !plan.problems.is_empty() || !plan.notices.is_empty() {
             Action::Warn
         } else {
             return None;
@@ -129,7 +131,7 @@ impl<'a> Preview<'a> {
             name,
             action,
             changes,
-            problems: plan.problems.into_iter().map(|problem| problem.message).collect(),
+            problems: plan.problems.into_iter().chain(plan.notices).map(|problem| problem.message).collect(),
         })
     }
 }
@@ -153,16 +155,15 @@ pub async fn section(run: &DryRun) -> Result<Section, Error> {
         section.rows.push(Row { name: "all Services".into(), action: Action::Error, changes: Vec::new(), problems });
         return Ok(section);
     }
-    let count = preview.services.len();
+    let count = preview.services.ours().count();
     if count > SERVICES_PER_MINUTE {
         stderr::line(format_args!("note: under Linode's rate limit, {count} NodeBalancers take minutes to read"));
     }
-    let rows = stream::iter(&preview.services).map(|service| preview.row(service)).buffered(CONCURRENT_SERVICES);
+    let rows = stream::iter(preview.services.ours()).map(|service| preview.row(service)).buffered(CONCURRENT_SERVICES);
     section.rows.extend(rows.collect::<Vec<_>>().await.into_iter().flatten());
     section.unchanged = count - section.rows.len();
     let account = preview.knowledge.account();
-    for balancer in decision::unnamed_balancers(&account, &Vec::from_iter(&preview.services), &run.rules.load_balancers)
-    {
+    for balancer in decision::unnamed_balancers(&account, &preview.services, &run.rules.load_balancers) {
         section.warnings.push(format!(
             "{balancer} has this cluster's prefix and tag, and no Service names it. It is never deleted: it may be \
              preserved, or another cluster's"
@@ -203,7 +204,7 @@ pub async fn explain(run: &DryRun, name: &str, format: Format) -> Result<Output,
     }
     let name = if name.contains('/') { name.into() } else { format!("{}/{name}", run.kube.default_namespace()) };
     let preview = Preview::new(run).await?;
-    let service = preview.services.iter().find(|service| service.to_string() == name);
+    let service = preview.services.ours().find(|service| service.to_string() == name);
     let service = service.ok_or_else(|| Error::NoSuchService(name.clone()))?;
     preview.knowledge.list(Lane::FollowUp).await?;
     let wish = Wish::of(service, &run.rules.load_balancers);
@@ -223,7 +224,7 @@ pub async fn explain(run: &DryRun, name: &str, format: Format) -> Result<Output,
         settings: decision::settings(service, &run.rules.load_balancers),
         nodes: preview.members.values().map(node_row).collect(),
         changes: changes(service, &plan),
-        problems: plan.problems.iter().map(|problem| problem.message.clone()).collect(),
+        problems: plan.problems.iter().chain(&plan.notices).map(|problem| problem.message.clone()).collect(),
     };
     Ok(format.render(&explanation, Explanation::text).into())
 }

@@ -1,20 +1,25 @@
 //! What to do about one Service's NodeBalancer.
 //!
-//! The annotations become a [`Wish`]. [`plan`] goes from that, the Nodes and the [`Account`] to a [`Plan`], whose
+//! The annotations become a [`Wish`], and `ownership` says what the Service may write to.
+//! [`plan`] goes from that, the Nodes and the [`Account`] to a [`Plan`], whose
 //! writes the controller carries out and the commands print.
 
 mod account;
 mod annotations;
 mod backends;
 mod creation;
+mod directory;
 mod firewalls;
+mod forecast;
 mod health;
-mod identity;
 mod keys;
+pub mod labels;
 mod marks;
 mod member;
+mod moving;
 mod networks;
 mod options;
+mod ownership;
 mod plan;
 mod ports;
 mod problem;
@@ -27,11 +32,13 @@ mod write;
 
 pub use account::{Account, Outcome};
 pub use annotations::{Setting, settings};
-pub use identity::{balancer_label, firewall_labels, named_id, unnamed_balancers};
+pub use directory::{Directory, named_id};
+pub use forecast::forecast;
 pub use keys::is_stray_key;
 pub use member::{Member, Path};
 pub use options::{Options, PodRanges};
-pub use plan::{Need, Plan, Scene, plan};
+pub use ownership::{DeletableId, HeldId, OwnFirewallId, unnamed_balancers};
+pub use plan::{MOST_ROUNDS, Need, Plan, Scene, plan};
 pub use problem::{Problem, Reason};
 pub use wish::Wish;
-pub use write::{FirewallRef, PortWrite, Write};
+pub use write::{FirewallRef, PortWrite, Transfer, Write};

@@ -20,7 +20,7 @@ const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 /// The older form of `spec.loadBalancerSourceRanges`, which Kubernetes still reads.
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 
-/// `None` for a Service that is none of our business.
+/// Of a Service that is not ours, only the node ports are kept: a NodeBalancer that sends to them is not free.
 pub fn balanced_service(core::Service { metadata, spec, status }: core::Service) -> Option<Service> {
     let spec = spec?;
     let uid = metadata.uid?;
@@ -36,10 +36,14 @@ pub fn balanced_service(core::Service { metadata, spec, status }: core::Service)
     let record = valid.map(|stored| stored.record).unwrap_or_default();
     // Controllers of other classes use the same finalizer.
     let foreign = spec.load_balancer_class.is_some();
-    let wants_balancer =
-        spec.type_.as_deref() == Some("LoadBalancer") && !foreign && metadata.deletion_timestamp.is_none();
-    if !wants_balancer && record.is_empty() && (foreign || (ours.is_empty() && void_record.is_none())) {
-        return None;
+    let has_our_type = spec.type_.as_deref() == Some("LoadBalancer") && !foreign;
+    let wants_balancer = has_our_type && metadata.deletion_timestamp.is_none();
+    let ports = Vec::from_iter(spec.ports.iter().flatten().filter_map(port));
+    if !has_our_type && record.is_empty() && (foreign || (ours.is_empty() && void_record.is_none())) {
+        let has_node_ports = ports.iter().any(|port| port.node_port.is_some());
+        let bystander =
+            Service { namespace: metadata.namespace?, name: metadata.name?, uid, ports, ..Service::default() };
+        return has_node_ports.then_some(bystander);
     }
 
     let mut source_ranges = spec.load_balancer_source_ranges.unwrap_or_default();
@@ -60,7 +64,7 @@ pub fn balanced_service(core::Service { metadata, spec, status }: core::Service)
         node_selector: annotations.remove(NODE_SELECTOR),
         stray_keys: annotations.keys().filter(|key| is_stray_key(key)).cloned().collect(),
         annotations: annotations.into_iter().filter_map(own_annotation).collect(),
-        ports: spec.ports.iter().flatten().filter_map(port).collect(),
+        ports,
         families: spec
             .ip_families
             .iter()
@@ -74,6 +78,12 @@ pub fn balanced_service(core::Service { metadata, spec, status }: core::Service)
         other_finalizers,
         other_conditions: other_conditions.iter().map(|condition| json!(condition)).collect(),
     })
+}
+
+impl super::Versioned for Service {
+    fn version(&self) -> &str {
+        &self.version
+    }
 }
 
 fn port(port: &core::ServicePort) -> Option<ServicePort> {

@@ -95,7 +95,8 @@ impl Client {
             let links: Vec<VpcLinkRow> = self.collect(turn, collection("/nodebalancers/{id}/vpcs", id)).await?;
             backend_subnet = links.iter().find(|link| link.is_backend()).map(|link| link.subnet_id);
         }
-        Ok(Details { backend_subnet, configs: ports.into_iter().map(|(key, config, _)| (key, config)).collect() })
+        let configs = ports.into_iter().map(|(key, config, _)| (key, config)).collect();
+        Ok(Details { backend_subnet, configs, hosts: None })
     }
 
     /// How many backends of each port are up. It is one request, however many ports there are.
@@ -123,6 +124,10 @@ impl Client {
     pub async fn update_balancer(&self, turn: &Turn, id: BalancerId, tags: &[String], throttle: u8) -> Written<()> {
         let body = json!({ "tags": tags, "client_conn_throttle": throttle });
         self.put(turn, endpoint("/nodebalancers/{id}", id), body).await
+    }
+
+    pub async fn tag_balancer(&self, turn: &Turn, id: BalancerId, tags: &[String]) -> Written<()> {
+        self.put(turn, endpoint("/nodebalancers/{id}", id), json!({ "tags": tags })).await
     }
 
     pub async fn delete_balancer(&self, turn: &Turn, id: BalancerId) -> Written<()> {

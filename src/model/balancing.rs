@@ -7,12 +7,12 @@ mod record;
 mod service;
 mod tally;
 
-pub use balancer::{Balancer, BalancerId, Details, Kind, NewBalancer, VpcLink};
+pub use balancer::{Balancer, BalancerId, Details, Hosts, Kind, NewBalancer, VpcLink};
 pub use firewall::{FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, NewFirewall};
 pub use port::{
-    Algorithm, Backend, Certificate, Check, Config, PortKey, PortSettings, PortSpec, Protocol, ProxyProtocol,
+    Algorithm, Backend, Certificate, Check, Config, Health, PortKey, PortSettings, PortSpec, Protocol, ProxyProtocol,
     Stickiness,
 };
-pub use record::{Record, StoredRecord};
+pub use record::{Record, StoredRecord, Target};
 pub use service::{ANNOTATION_PREFIX, Ingress, Marks, Service, ServicePort};
 pub use tally::{Tally, TallyAge};

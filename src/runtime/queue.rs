@@ -205,7 +205,6 @@ impl<'a, K: Ord + Hash + Clone + 'a, T> Queue<'a, K, T> {
     }
 
     /// Whether the key was handed out as [`Priority::Pressing`], and is still running.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for the NodeBalancer controller"))]
     pub fn is_pressing(&self, key: &K) -> bool {
         matches!(self.states.get(key), Some(State::Running { priority: Priority::Pressing, .. }))
     }

@@ -97,7 +97,7 @@ const GROUPS: &[Group] = &[
     },
     Group {
         why: "every load balancer is a NodeBalancer, as in the Go CCM since it dropped Cilium BGP",
-        flags: &["bgp-node-selector", "ip-holder-suffix", "load-balancer-type"],
+        flags: &["bgp-node-selector", "ip-holder-suffix"],
         ..NONE
     },
     Group {

@@ -4,7 +4,7 @@ use super::{Environment, Mistakes, values};
 use crate::{
     decision::{
         Policy,
-        load_balancers::{Options, PodRanges},
+        load_balancers::{Options, PodRanges, labels},
         policy::Selector,
     },
     model::balancing::Kind,
@@ -49,6 +49,9 @@ pub(super) struct LoadBalancerFlags {
     /// The same, by ID
     #[arg(long, value_name = "ID", default_value = "", hide_default_value = true)]
     nodebalancer_backend_ipv4_subnet_id: String,
+    /// With cilium-bgp, Services that have a shared IP from the Go CCM are left as they are
+    #[arg(long, value_name = "TYPE", default_value = "", hide = true)]
+    load_balancer_type: String,
 }
 
 impl LoadBalancerFlags {
@@ -80,6 +83,7 @@ impl LoadBalancerFlags {
             })
             .unwrap_or(defaults.kind),
             pod_ranges,
+            had_shared_ips: self.load_balancer_type.trim().eq_ignore_ascii_case("cilium-bgp"),
             vpc: policy.vpcs.first().cloned(),
             cluster_subnet: policy.subnets.first().cloned(),
             backend_subnet: self.backend_subnet(m),
@@ -116,6 +120,9 @@ fn prefix(text: &str) -> Result<String, String> {
 }
 
 fn tag(text: &str) -> Result<String, String> {
+    if labels::is_ownership_tag(text) {
+        return Err(format!("{text:?} is a tag that says whose a NodeBalancer is. Choose another"));
+    }
     let fits = text.chars().count() <= Options::MAX_TAG_LENGTH;
     fits.then(|| text.into())
         .ok_or_else(|| format!("{text:?} is over the {} characters of a tag", Options::MAX_TAG_LENGTH))

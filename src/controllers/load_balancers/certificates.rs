@@ -4,10 +4,8 @@ use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, stream};
 
-use crate::{
-    kubernetes::{self, Key},
-    model::balancing::Certificate,
-};
+use super::services::Uid;
+use crate::{kubernetes, model::balancing::Certificate};
 
 const PARALLEL_READS: usize = 8;
 
@@ -25,7 +23,8 @@ pub async fn certificates_of<'a>(
 
 pub(super) struct Certificates<'a> {
     kube: &'a kube::Client,
-    by_service: RefCell<BTreeMap<Key, Found>>,
+    /// With the namespace.
+    by_service: RefCell<BTreeMap<Uid, (String, Found)>>,
 }
 
 impl<'a> Certificates<'a> {
@@ -34,29 +33,29 @@ impl<'a> Certificates<'a> {
     }
 
     /// Reads the Secrets unless all of them are known and good.
-    pub async fn get(&self, service: &Key, names: &[&str]) -> Found {
+    pub async fn get(&self, service: &Uid, namespace: &str, names: &[&str]) -> Found {
         let is_enough = |known: &&Found| known.keys().eq(names) && known.values().all(Result::is_ok);
-        if let Some(known) = self.by_service.borrow().get(service).filter(is_enough) {
+        if let Some(known) = self.by_service.borrow().get(service).map(|(_, known)| known).filter(is_enough) {
             return known.clone();
         }
-        let found = certificates_of(self.kube, &service.namespace, names.iter().copied()).await;
+        let found = certificates_of(self.kube, namespace, names.iter().copied()).await;
         if found.is_empty() {
             self.forget(service);
         } else {
-            self.by_service.borrow_mut().insert(service.clone(), found.clone());
+            self.by_service.borrow_mut().insert(service.clone(), (namespace.into(), found.clone()));
         }
         found
     }
 
-    pub fn forget(&self, service: &Key) {
+    pub fn forget(&self, service: &Uid) {
         self.by_service.borrow_mut().remove(service);
     }
 
     /// Returns the Services that have a changed Secret. Their next pass reads it for itself.
-    pub async fn poll(&self) -> Vec<Key> {
+    pub async fn poll(&self) -> Vec<Uid> {
         let known = self.by_service.borrow().clone();
-        let changed = async |(service, before): (Key, Found)| {
-            let now = certificates_of(self.kube, &service.namespace, before.keys().map(String::as_str)).await;
+        let changed = async |(service, (namespace, before)): (Uid, (String, Found))| {
+            let now = certificates_of(self.kube, &namespace, before.keys().map(String::as_str)).await;
             (now != before).then_some(service)
         };
         let results: Vec<_> = stream::iter(known).map(changed).buffered(PARALLEL_READS).collect().await;

@@ -43,25 +43,27 @@ impl Echoes {
         };
         match write {
             Write::Create(_, firewall) => attaching(firewall.as_slice()),
-            Write::Update { balancer, .. } => self.add(Entity::Balancer(*balancer), "nodebalancer_update", 1, true),
+            Write::Update { balancer, .. } | Write::Transfer { balancer, .. } => {
+                self.add(Entity::Balancer(balancer.id()), "nodebalancer_update", 1, true);
+            }
             Write::Delete(balancer) => {
-                self.add(Entity::Balancer(*balancer), "nodebalancer_delete", 1, true);
-                detaching(*balancer);
+                self.add(Entity::Balancer(balancer.id()), "nodebalancer_delete", 1, true);
+                detaching(balancer.id());
             }
             Write::Port { balancer, port, write } => {
-                let config = account.details.get(balancer).and_then(|details| details.configs.get(port));
-                self.expect_on_port(*balancer, write, config.map_or(0, |config| config.backends.len()));
+                let config = account.details.get(&balancer.id()).and_then(|details| details.configs.get(port));
+                self.expect_on_port(balancer.id(), write, config.map_or(0, |config| config.backends.len()));
             }
-            Write::SetRules(firewall, _) => on_firewall(*firewall, "firewall_rules_update"),
-            Write::EnableFirewall(firewall) => on_firewall(*firewall, "firewall_enable"),
-            Write::DeleteFirewall(firewall) => on_firewall(*firewall, "firewall_delete"),
+            Write::SetRules(firewall, _) => on_firewall(firewall.id(), "firewall_rules_update"),
+            Write::EnableFirewall(firewall) => on_firewall(firewall.id(), "firewall_enable"),
+            Write::DeleteFirewall(firewall) => on_firewall(firewall.id(), "firewall_delete"),
             Write::AttachFirewall(_, firewall) => attaching(std::slice::from_ref(firewall)),
             Write::ReplaceFirewalls(balancer, firewalls) => {
-                self.add(Entity::Balancer(*balancer), "nodebalancer_update", 1, false);
-                detaching(*balancer);
+                self.add(Entity::Balancer(balancer.id()), "nodebalancer_update", 1, false);
+                detaching(balancer.id());
                 attaching(firewalls);
             }
-            Write::Unreserve(_) | Write::CreateFirewall(_) => {}
+            Write::Unreserve(..) | Write::CreateFirewall(_) => {}
         }
     }
 

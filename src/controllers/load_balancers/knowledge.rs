@@ -13,13 +13,15 @@ use std::{
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    decision::load_balancers::{Account, Need, Options, balancer_label, firewall_labels, named_id},
+    decision::load_balancers::{Account, Directory, Need, Options, labels},
     linode::{Client, Error, Event, Lane, Turn},
     model::balancing::{Balancer, BalancerId, Details, Firewall, FirewallId, Service},
 };
 
 /// Services that come at once share one listing of the VPCs.
 const VPCS_SHARED_FOR: Duration = Duration::from_secs(5);
+/// A later label is used only while firewalls that the Service had earlier live on.
+const FIREWALL_LABELS_SEARCHED: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Entity {
@@ -142,9 +144,17 @@ impl<'a> Knowledge<'a> {
     }
 
     /// Nothing follows the events of a NodeBalancer that no Service holds, so its details would go stale.
-    pub(super) fn keep_details_of(&self, held: &BTreeSet<BalancerId>) {
-        self.account_mut().details.retain(|id, _| held.contains(id));
-        self.failures.borrow_mut().retain(|id, _| held.contains(id));
+    pub(super) fn keep_details_of(&self, services: &Directory) {
+        let Account { balancers, details, .. } = &mut *self.account_mut();
+        let is_followed = |id: &BalancerId| balancers.get(id).is_some_and(|it| !services.tied_to(it).is_empty());
+        details.retain(|id, _| is_followed(id));
+        self.failures.borrow_mut().retain(|id, _| is_followed(id));
+    }
+
+    /// Returns the NodeBalancers for which they had been read.
+    pub(super) fn forget_hosts(&self) -> Vec<BalancerId> {
+        let details = &mut self.account_mut().details;
+        details.iter_mut().filter_map(|(id, details)| details.hosts.take().map(|_| *id)).collect()
     }
 
     fn begin(&self, lane: Lane) -> Reading<'_> {
@@ -238,20 +248,35 @@ impl<'a> Knowledge<'a> {
         Ok(read.is_current(Entity::Firewall(id)))
     }
 
-    /// Makes any read that a plan can need, except the witness. `serving` is the plan's NodeBalancer.
-    pub async fn satisfy(&self, need: Need, service: &Service, serving: Option<BalancerId>) -> Result<(), Error> {
-        let record = &service.marks.record;
-        let named = named_id(service);
-        let ids = record.id.iter().chain(&record.leaving).chain(&serving).copied();
+    /// Makes any read that a plan can need, except the witness.
+    pub async fn satisfy(&self, need: Need, service: &Service, involved: &BTreeSet<BalancerId>) -> Result<(), Error> {
         match need {
             Need::Vpcs => self.list_vpcs().await,
-            Need::Balancers => self.read_balancers(ids.chain(named).collect()).await,
+            Need::Balancers => self.read_balancers(involved.clone()).await,
             Need::Search => {
-                self.read_balancers(ids.collect()).await?;
+                self.read_balancers(involved.clone()).await?;
                 self.search(service).await
             }
-            Need::Firewalls => self.read_firewalls(service, ids.collect()).await,
+            Need::Occupants(id) => self.read_occupants(id).await,
+            Need::Firewalls => self.read_firewalls(service, involved.clone()).await,
             Need::Witness => Ok(()),
+        }
+    }
+
+    async fn read_occupants(&self, id: BalancerId) -> Result<(), Error> {
+        loop {
+            let read = self.begin(Lane::FollowUp);
+            let Some(balancer) = self.client.balancer(&read.turn, id).await? else {
+                read.set_balancer(id, None);
+                return Ok(());
+            };
+            let mut details = self.client.balancer_details(&read.turn, id).await?;
+            details.hosts = Some(self.client.hosts(&read.turn, &balancer.region, &details).await?);
+            if read.is_current(Entity::Balancer(id)) {
+                read.set_balancer(id, Some(balancer));
+                self.set_details(id, details);
+                return Ok(());
+            }
         }
     }
 
@@ -271,8 +296,9 @@ impl<'a> Knowledge<'a> {
     async fn search(&self, service: &Service) -> Result<(), Error> {
         let read = self.begin(Lane::FollowUp);
         // Linode cannot filter by hostname.
-        let label = Some(balancer_label(service, self.options)).filter(|_| service.marks.ingress.is_empty());
-        let labels = firewall_labels(service, self.options, service.marks.record.id);
+        let label = service.marks.record.label.clone().or_else(|| labels::for_balancer(service, self.options).next());
+        let label = label.filter(|_| service.marks.ingress.is_empty());
+        let labels = Vec::from_iter(labels::for_firewall(service, self.options).take(FIREWALL_LABELS_SEARCHED));
         let (balancers, firewalls) = futures::try_join!(
             self.client.balancers(&read.turn, label.as_deref()),
             self.client.firewalls(&read.turn, &labels)
@@ -288,8 +314,8 @@ impl<'a> Knowledge<'a> {
 
     async fn read_firewalls(&self, service: &Service, mut balancers: BTreeSet<BalancerId>) -> Result<(), Error> {
         let mut unread = service.marks.record.own_firewalls.clone();
-        let labels = firewall_labels(service, self.options, service.marks.record.id);
-        unread.extend(self.account().firewalls.values().filter(|it| labels.contains(&it.label)).map(|it| it.id));
+        unread
+            .extend(self.account().firewalls.values().filter(|it| labels::is_for(&it.label, service)).map(|it| it.id));
         balancers.retain(|id| self.account().balancers.contains_key(id));
         for balancer in balancers {
             let read = self.begin(Lane::FollowUp);

@@ -4,24 +4,31 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{StreamExt, stream};
+use tokio::time::Instant;
 
-use super::{State, witnesses, writer};
+use super::{State, services::Uid, witnesses, writer};
 use crate::{
-    decision::load_balancers::{self as decision, Need, Plan, Problem, Reason, Scene, Wish, Write},
-    kubernetes::{self, Key, Notice, Subject},
+    decision::load_balancers::{self as decision, MOST_ROUNDS, Need, Plan, Problem, Reason, Scene, Wish, Write},
+    fingerprint,
+    kubernetes::{Notice, Subject},
     linode::Error,
     model::balancing::{BalancerId, Certificate, Ingress, Service},
     telemetry::BalancerState,
 };
 
-/// A move takes three rounds of writes. More would mean that the writes do not have the effect that we expect.
-const MOST_ROUNDS: usize = 5;
 const CONCURRENT_CHAINS: usize = 8;
 
-pub(super) enum Report {
+pub(super) struct Report {
+    pub outcome: Outcome,
+    /// NodeBalancers that the Service may have let go of. Others may be waiting for them.
+    pub let_go: BTreeSet<BalancerId>,
+}
+
+pub(super) enum Outcome {
     Gone,
     /// The Service has changed, and the watch brings the next pass.
     Overtaken,
@@ -32,8 +39,9 @@ pub(super) struct Findings {
     pub subject: Subject,
     pub state: BalancerState,
     pub problems: Vec<Problem>,
-    /// Its details are to be read.
-    pub unread: Option<BalancerId>,
+    /// Their details are to be read.
+    pub unread: BTreeSet<BalancerId>,
+    pub again_after: Option<Duration>,
     pub recheck: Option<(BalancerId, std::time::Duration)>,
     pub retry: Retry,
 }
@@ -51,36 +59,45 @@ pub(super) enum Retry {
 
 struct Pass<'a> {
     state: &'a State<'a>,
-    key: &'a Key,
+    uid: &'a Uid,
     service: Rc<Service>,
     wish: Wish,
     certificates: BTreeMap<String, Result<Arc<Certificate>, String>>,
     satisfied: BTreeSet<Need>,
     failures: Vec<Problem>,
     retry: Retry,
+    let_go: BTreeSet<BalancerId>,
 }
 
-pub(super) async fn run(state: &State<'_>, key: &Key) -> Report {
-    let Some(service) = state.services.get(key) else { return Report::Gone };
+pub(super) async fn run(state: &State<'_>, uid: &Uid) -> Report {
+    let Some(service) = state.services.get(uid) else {
+        return Report { outcome: Outcome::Gone, let_go: BTreeSet::new() };
+    };
     let wish = Wish::of(&service, &state.shared.settings.rules.load_balancers);
     let secrets = if service.wants_balancer { Vec::from_iter(wish.secrets()) } else { Vec::new() };
-    let certificates = state.certificates.get(key, &secrets).await;
+    let certificates = state.certificates.get(uid, &service.namespace, &secrets).await;
     let mut pass = Pass {
         state,
-        key,
+        uid,
         service,
         wish,
         certificates,
         satisfied: BTreeSet::new(),
         failures: Vec::new(),
         retry: Retry::Never,
+        let_go: BTreeSet::new(),
     };
-    if let Some(Err(error)) = state.knowledge.listing() {
+    let last_plan = match state.knowledge.listing() {
         // The listing is retried by itself, and wakes every Service.
-        let problems = vec![read_failed(&error)];
-        return Report::Made(pass.findings(Plan { problems, ..Plan::default() }));
-    }
-    pass.rounds().await.map_or(Report::Overtaken, |plan| Report::Made(pass.findings(plan)))
+        Some(Err(error)) => Some(Plan { problems: vec![read_failed(&error)], ..Plan::default() }),
+        _ => pass.rounds().await,
+    };
+    let outcome = match last_plan {
+        _ if state.services.get(uid).is_none() => Outcome::Gone,
+        Some(plan) => Outcome::Made(pass.findings(plan)),
+        None => Outcome::Overtaken,
+    };
+    Report { outcome, let_go: pass.let_go }
 }
 
 fn read_failed(error: &Error) -> Problem {
@@ -93,7 +110,7 @@ impl Pass<'_> {
         let mut rounds = 0;
         loop {
             let mut plan = self.plan()?;
-            let doubts = self.state.services.doubts(self.key);
+            let doubts = self.state.services.doubts(self.uid);
             let unmet = plan.needs.union(&doubts).find(|need| !self.satisfied.contains(need)).copied();
             match unmet {
                 Some(_) if !self.failures.is_empty() => return Some(plan),
@@ -111,18 +128,17 @@ impl Pass<'_> {
                 }
                 None => {}
             }
-            if plan.marks != self.service.marks && !self.mark(&plan).await? {
+            let must_mark = plan.marks != self.service.marks && !self.is_held_back(&mut plan);
+            if must_mark && !self.mark(&plan).await? {
                 return Some(plan);
             }
-            if plan.chains.is_empty() || !self.failures.is_empty() {
+            if (plan.chains.is_empty() && !must_mark) || !self.failures.is_empty() {
                 return Some(plan);
             }
             rounds += 1;
             if rounds > MOST_ROUNDS {
-                self.fail(
-                    Problem::new(Reason::LinodeRequestFailed, "the writes do not have their effect"),
-                    Retry::Patiently,
-                );
+                let problem = Problem::new(Reason::LinodeRequestFailed, "the writes do not have their effect");
+                self.fail(problem, Retry::Patiently);
                 return Some(plan);
             }
             self.write(&plan).await;
@@ -131,21 +147,33 @@ impl Pass<'_> {
 
     fn plan(&self) -> Option<Plan> {
         let state = self.state;
-        state.services.get(self.key).filter(|latest| latest.version == self.service.version)?;
+        state.services.get(self.uid).filter(|latest| **latest == *self.service)?;
         if let Some(id) = self.service.marks.record.id {
             state.knowledge.account_mut().recognize(id, self.certificates.values().flatten().map(|it| &**it));
         }
-        Some(state.services.with_all(|services| {
-            decision::plan(&Scene {
-                service: &self.service,
-                wish: &self.wish,
-                options: &state.shared.settings.rules.load_balancers,
-                services,
-                members: &state.members.borrow().0,
-                account: &state.knowledge.account(),
-                certificates: &self.certificates,
-            })
+        Some(decision::plan(&Scene {
+            service: &self.service,
+            wish: &self.wish,
+            options: &state.shared.settings.rules.load_balancers,
+            age: state.services.age(self.uid),
+            services: &state.services.directory(),
+            members: &state.members.borrow().0,
+            account: &state.knowledge.account(),
+            certificates: &self.certificates,
         }))
+    }
+
+    /// Backs off when another writer keeps undoing the marks, unless a write to Linode must be recorded first.
+    fn is_held_back(&self, plan: &mut Plan) -> bool {
+        let Some(fight) = self.state.reverts.borrow().fight(self.uid, fingerprint(&plan.marks)) else { return false };
+        let message = "another writer keeps changing the Service's status, finalizer or annotation \
+                       node.k8s.linode.com/nodebalancer, so we put them back less and less often. `kubectl get service \
+                       --show-managed-fields -o yaml` names that writer. Stop it, or have it ignore these fields";
+        plan.problems.push(Problem::new(Reason::ChangeReverted, message));
+        let needs_record = plan.marks.record != self.service.marks.record && !plan.writes().all(Write::is_routine);
+        let Some(until) = fight.until.filter(|_| !needs_record) else { return false };
+        plan.again_after = Some(until - Instant::now());
+        true
     }
 
     async fn satisfy(&mut self, need: Need, plan: &Plan) -> bool {
@@ -164,12 +192,12 @@ impl Pass<'_> {
         }
         self.satisfied.remove(&Need::Witness);
         self.satisfied.insert(need);
-        self.state.services.set_doubt(self.key, need, false);
+        self.state.services.set_doubt(self.uid, need, false);
         true
     }
 
     async fn read(&self, need: Need, plan: &Plan) -> Result<(), Problem> {
-        let result = self.state.knowledge.satisfy(need, &self.service, plan.balancer.or(plan.marks.record.id)).await;
+        let result = self.state.knowledge.satisfy(need, &self.service, &plan.involved).await;
         result.map_err(|error| read_failed(&error))
     }
 
@@ -182,8 +210,8 @@ impl Pass<'_> {
     /// Returns whether it worked, or `None` if the Service has changed meanwhile.
     async fn mark(&mut self, plan: &Plan) -> Option<bool> {
         let before = self.service.clone();
-        match kubernetes::set_marks(&self.state.shared.kube, &before, plan.marks.clone()).await {
-            Ok(after) => self.service = Rc::new(after),
+        match self.state.services.set_marks(&self.state.shared.kube, &before, plan.marks.clone()).await {
+            Ok(after) => self.service = after,
             Err(error) if error.is_outdated() => return None,
             Err(error) => {
                 let message = format!("cannot write the Service: {error}. We need `patch` on services/status");
@@ -191,15 +219,25 @@ impl Pass<'_> {
                 return Some(false);
             }
         }
-        self.state.services.patched(self.key, &before, self.service.clone());
+        self.state.reverts.borrow_mut().wrote(self.uid, fingerprint(&plan.marks));
+        self.let_go.extend(plan.involved.iter().filter(|id| plan.marks.record.balancers().all(|held| held != **id)));
+        if before.marks.record != plan.marks.record || !self.service.is_ours() {
+            for notice in &plan.notices {
+                self.warn(notice.reason.into(), &notice.message);
+            }
+        }
         if let (Some(old), Some(new)) = (before.marks.ingress.first(), plan.marks.ingress.first())
             && is_elsewhere(old, new)
         {
             let note = format!("the address was {old} and is now {new}, on another NodeBalancer. Update DNS");
-            tracing::warn!(service = %self.service, "{note}");
-            self.state.shared.recorder.record(Notice::warning(self.subject(), "AddressChanged", &note));
+            self.warn("AddressChanged", &note);
         }
         Some(true)
+    }
+
+    fn warn(&self, reason: &'static str, note: &str) {
+        tracing::warn!(service = %self.service, reason, "{note}");
+        self.state.shared.recorder.record(Notice::warning(self.subject(), reason, note));
     }
 
     async fn write(&mut self, plan: &Plan) {
@@ -207,8 +245,8 @@ impl Pass<'_> {
         let failures: Vec<Vec<_>> = stream::iter(chains).buffered(CONCURRENT_CHAINS).collect().await;
         let mut writes = plan.chains.iter().flatten();
         if failures.iter().all(Vec::is_empty) && writes.any(|write| matches!(write, Write::Delete(_))) {
-            // Linode has confirmed the deletion, which says more than any search could.
-            self.satisfied.extend([Need::Balancers, Need::Search]);
+            // Linode has confirmed the deletion, which says more than any search or witness could.
+            self.satisfied.extend([Need::Balancers, Need::Search, Need::Witness]);
         }
         for failure in failures.into_iter().flatten() {
             let retry = match plan.balancer {
@@ -219,7 +257,7 @@ impl Pass<'_> {
             self.fail(failure.problem, retry);
             for need in failure.doubts {
                 self.satisfied.remove(&need);
-                self.state.services.set_doubt(self.key, need, true);
+                self.state.services.set_doubt(self.uid, need, true);
             }
         }
     }
@@ -236,17 +274,18 @@ impl Pass<'_> {
     fn findings(&self, mut plan: Plan) -> Findings {
         /// An outage fails every write of a wave, and a few of them tell the story.
         const FAILURES_SHOWN: usize = 4;
-        let unread = plan.balancer.filter(|_| plan.lacks_details);
         let is_unannounced = |problem: &Problem| {
             matches!(
                 problem.reason,
                 Reason::InvalidCertificate | Reason::NodeBalancerLocked | Reason::NodeBalancerNotFound
             )
         };
-        let is_waiting = plan.needs.contains(&Need::Vpcs) || plan.problems.iter().any(is_unannounced);
+        let is_waiting =
+            plan.awaits_silent_change || plan.needs.contains(&Need::Vpcs) || plan.problems.iter().any(is_unannounced);
         let retry = self.retry.max(if is_waiting { Retry::Patiently } else { Retry::Never });
         plan.problems.extend(self.failures.iter().take(FAILURES_SHOWN).cloned());
-        plan.problems.extend(unread.and_then(|id| self.state.knowledge.failure(id)).as_ref().map(read_failed));
+        let unreadable = plan.unread.iter().filter_map(|id| self.state.knowledge.failure(*id));
+        plan.problems.extend(unreadable.map(|error| read_failed(&error)));
         let state = if !self.service.wants_balancer {
             BalancerState::Deleting
         } else if self.service.marks.ingress.is_empty() {
@@ -260,7 +299,8 @@ impl Pass<'_> {
             subject: self.subject(),
             state,
             problems: plan.problems,
-            unread,
+            unread: plan.unread,
+            again_after: plan.again_after,
             recheck: plan.balancer.zip(plan.recheck),
             retry,
         }

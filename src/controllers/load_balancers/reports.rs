@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::pass::Findings;
+use super::{pass::Findings, services::Uid};
 use crate::{
     controllers::Shared,
-    kubernetes::{Key, Notice, Problems},
+    kubernetes::{Notice, Problems},
     telemetry::{BalancerState, Metrics},
 };
 
@@ -14,8 +14,8 @@ const MOST_EVENTS: usize = 20;
 
 pub(super) struct Reports<'a> {
     metrics: &'a Metrics,
-    problems: Problems<Key>,
-    states: BTreeMap<Key, BalancerState>,
+    problems: Problems<Uid>,
+    states: BTreeMap<Uid, BalancerState>,
 }
 
 impl<'a> Reports<'a> {
@@ -26,7 +26,7 @@ impl<'a> Reports<'a> {
         Self { metrics: &shared.metrics, problems: Problems::new(shared.recorder.clone()), states: BTreeMap::new() }
     }
 
-    pub fn set(&mut self, key: &Key, findings: &Findings) {
+    pub fn set(&mut self, key: &Uid, findings: &Findings) {
         let mut problems = Vec::from_iter(&findings.problems);
         problems.sort_by_key(|problem| !problem.reason.is_failure());
         let notices = problems
@@ -40,7 +40,7 @@ impl<'a> Reports<'a> {
         }
     }
 
-    pub fn clear(&mut self, key: &Key) {
+    pub fn clear(&mut self, key: &Uid) {
         self.problems.clear(key);
         if let Some(before) = self.states.remove(key) {
             self.metrics.count_balancers(before, -1);

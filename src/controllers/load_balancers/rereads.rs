@@ -4,7 +4,7 @@ use std::{ops::Bound, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{FIRST_REST, Knowledge};
+use super::Knowledge;
 use crate::{
     controllers::Queue,
     linode::{Error, Lane},
@@ -13,6 +13,7 @@ use crate::{
 
 /// Of each queue. Few wait for budget at a time, so that a pressing read finds a place.
 const CONCURRENT_READS: usize = 12;
+const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 /// The slow pass catches what the event feed misses, at one request in this time.
 const SLOW_PACE: Duration = Duration::from_secs(30);

@@ -1,96 +1,189 @@
-//! The Services that are ours, with our own patches applied before the watch reports them.
+//! The Services by UID: those in the mirror, and those that have vanished with a NodeBalancer still to clean up.
 
 use std::{
-    cell::RefCell,
+    cell::{Ref, RefCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    sync::Arc,
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use crate::{
-    decision::load_balancers::{Need, named_id},
-    kubernetes::Key,
-    model::balancing::{BalancerId, Service},
+    decision::load_balancers::{Directory, Need},
+    kubernetes::{self, Changed, Key, Mirror},
+    model::balancing::{Marks, Service},
 };
 
+pub(super) type Uid = Arc<str>;
+
 pub(super) enum Change {
-    /// The watch reports a patch of ours that is applied already.
-    Ours,
     /// Nothing that the Service asks for has changed.
-    Incidental,
-    Edit,
+    Incidental(Uid),
+    Edit(Uid),
+    /// It is gone, and the watch did not report its last state. Nothing is deleted on a guess.
+    Missing(Rc<Service>),
 }
 
 struct Entry {
-    service: Rc<Service>,
-    /// Versions that our patches made, and that the watch has yet to report. They may be older than `service`.
-    unreported: Vec<String>,
+    first_seen: Instant,
+    /// Its finalizer was taken away as it was deleted or changed type, so its marks exist only here.
+    has_vanished: bool,
     /// Reads that a failed write has made necessary.
     doubts: BTreeSet<Need>,
 }
 
-#[derive(Default)]
-pub(super) struct Services(RefCell<BTreeMap<Key, Entry>>);
+pub(super) struct Services {
+    pub mirror: Mirror<Service>,
+    directory: RefCell<Directory>,
+    entries: RefCell<BTreeMap<Uid, Entry>>,
+}
+
+fn key_of(service: &Service) -> Key {
+    Key::new(&service.namespace, &service.name)
+}
+
+fn has_balancer(service: &Service) -> bool {
+    service.marks.finalizer || !service.marks.ingress.is_empty()
+}
 
 impl Services {
-    pub fn get(&self, key: &Key) -> Option<Rc<Service>> {
-        self.0.borrow().get(key).map(|entry| entry.service.clone())
+    pub fn new(mirror: Mirror<Service>) -> Self {
+        Self { mirror, directory: RefCell::default(), entries: RefCell::default() }
     }
 
-    pub fn keys(&self) -> Vec<Key> {
-        self.0.borrow().keys().cloned().collect()
+    /// Let go of it before awaiting anything.
+    pub fn directory(&self) -> Ref<'_, Directory> {
+        self.directory.borrow()
     }
 
-    pub fn with_all<T>(&self, action: impl FnOnce(&[&Service]) -> T) -> T {
-        action(&Vec::from_iter(self.0.borrow().values().map(|entry| &*entry.service)))
+    /// `None` once there is nothing to do for it.
+    pub fn get(&self, uid: &str) -> Option<Rc<Service>> {
+        self.directory().get(uid).filter(|service| service.is_ours()).cloned()
     }
 
-    /// Those that hold or ask for this NodeBalancer by its ID.
-    pub fn naming(&self, id: BalancerId) -> Vec<Key> {
-        let names = |service: &Service| service.marks.record.id == Some(id) || named_id(service) == Some(id);
-        self.0.borrow().iter().filter(|(_, entry)| names(&entry.service)).map(|(key, _)| key.clone()).collect()
+    pub fn uids(&self) -> Vec<Uid> {
+        self.entries.borrow().keys().cloned().collect()
     }
 
-    pub fn recorded_ids(&self) -> BTreeSet<BalancerId> {
-        self.0.borrow().values().filter_map(|entry| entry.service.marks.record.id).collect()
+    pub fn age(&self, uid: &str) -> Duration {
+        self.entries.borrow().get(uid).map_or(Duration::ZERO, |entry| entry.first_seen.elapsed())
     }
 
-    pub fn observe(&self, key: &Key, service: Option<Rc<Service>>) -> Change {
-        let mut entries = self.0.borrow_mut();
-        let Some(service) = service else {
-            entries.remove(key);
-            return Change::Edit;
-        };
-        let Some(entry) = entries.get_mut(key).filter(|entry| entry.service.uid == service.uid) else {
-            entries.insert(key.clone(), Entry { service, unreported: Vec::new(), doubts: BTreeSet::new() });
-            return Change::Edit;
-        };
-        if let Some(position) = entry.unreported.iter().position(|version| *version == service.version) {
-            entry.unreported.drain(..=position);
-            return Change::Ours;
+    pub fn has_vanished(&self, uid: &str) -> bool {
+        self.entries.borrow().get(uid).is_some_and(|entry| entry.has_vanished)
+    }
+
+    pub fn observe(&self, Changed { key, before, deleted }: Changed<Service>) -> Vec<Change> {
+        let now = self.mirror.get(&key);
+        let mut changes = Vec::new();
+        if let Some(last) = deleted {
+            changes.push(self.observe_deletion(before.as_deref(), &last));
+        } else if let Some(before) = before.as_ref().filter(|old| now.as_ref().is_none_or(|now| now.uid != old.uid)) {
+            self.forget(&before.uid);
+            changes.push(Change::Edit(before.uid.as_str().into()));
+            changes.extend(has_balancer(before).then(|| Change::Missing(before.clone())));
         }
-        entry.unreported.clear();
-        let before = std::mem::replace(&mut entry.service, service.clone());
-        let like_before =
-            Service { version: before.version.clone(), marks: before.marks.clone(), ..(*service).clone() };
-        if like_before == *before { Change::Incidental } else { Change::Edit }
-    }
-
-    /// Does nothing if the watch has been faster.
-    pub fn patched(&self, key: &Key, before: &Service, after: Rc<Service>) {
-        let mut entries = self.0.borrow_mut();
-        let Some(entry) = entries.get_mut(key).filter(|entry| entry.service.version == before.version) else { return };
-        if after.version != before.version {
-            entry.unreported.push(after.version.clone());
+        if let Some(now) = now {
+            changes.extend(self.observe_update(before.as_deref().filter(|before| before.uid == now.uid), now));
         }
-        entry.service = after;
+        changes
     }
 
-    pub fn doubts(&self, key: &Key) -> BTreeSet<Need> {
-        self.0.borrow().get(key).map(|entry| entry.doubts.clone()).unwrap_or_default()
+    fn observe_deletion(&self, before: Option<&Service>, last: &Service) -> Change {
+        // The deletion that follows our release of the finalizer shows the Service as it was before that.
+        let is_released = before.is_some_and(|before| !before.wants_balancer && !has_balancer(before));
+        if !is_released && (has_balancer(last) || before.is_some_and(has_balancer)) {
+            self.vanish(last, last.marks.clone());
+        } else {
+            self.forget(&last.uid);
+        }
+        Change::Edit(last.uid.as_str().into())
     }
 
-    pub fn set_doubt(&self, key: &Key, need: Need, stands: bool) {
-        if let Some(entry) = self.0.borrow_mut().get_mut(key) {
+    fn observe_update(&self, before: Option<&Service>, now: Rc<Service>) -> Option<Change> {
+        let uid = Uid::from(now.uid.as_str());
+        // `kubectl replace` drops the finalizer in the same write that changes the type.
+        if let Some(before) = before.filter(|before| before.wants_balancer && before.marks.finalizer)
+            && !now.wants_balancer
+            && now.marks.void_record.is_some()
+        {
+            self.vanish(&now, before.marks.clone());
+            return Some(Change::Edit(uid));
+        }
+        let is_same = |before: &Service| {
+            *before == Service { version: before.version.clone(), marks: before.marks.clone(), ..(*now).clone() }
+        };
+        let change = if before.is_some_and(is_same) { Change::Incidental(uid) } else { Change::Edit(uid) };
+        let matters = now.is_ours() || before.is_some_and(Service::is_ours);
+        self.put(now, false);
+        matters.then_some(change)
+    }
+
+    fn vanish(&self, last: &Service, marks: Marks) {
+        let marks = Marks { finalizer: true, ..marks };
+        self.put(Rc::new(Service { wants_balancer: false, marks, ..last.clone() }), true);
+    }
+
+    fn put(&self, service: Rc<Service>, has_vanished: bool) {
+        let mut entries = self.entries.borrow_mut();
+        if service.is_ours() {
+            let new = || Entry { first_seen: Instant::now(), has_vanished, doubts: BTreeSet::new() };
+            entries.entry(service.uid.as_str().into()).or_insert_with(new).has_vanished = has_vanished;
+        } else {
+            entries.remove(service.uid.as_str());
+        }
+        self.directory.borrow_mut().insert(service);
+    }
+
+    fn forget(&self, uid: &str) {
+        self.entries.borrow_mut().remove(uid);
+        self.directory.borrow_mut().remove(uid);
+    }
+
+    /// Stops the work for a vanished Service.
+    pub fn give_up(&self, service: &Service) {
+        self.forget(&service.uid);
+        if let Some(live) = self.mirror.get(&key_of(service)).filter(|live| live.uid == service.uid) {
+            self.put(live, false);
+        }
+    }
+
+    /// Returns the Service as it is afterwards.
+    pub async fn set_marks(
+        &self,
+        client: &kube::Client,
+        before: &Service,
+        marks: Marks,
+    ) -> Result<Rc<Service>, kubernetes::Error> {
+        if self.has_vanished(&before.uid) {
+            let after = Rc::new(Service { marks, ..before.clone() });
+            if after.is_ours() {
+                self.put(after.clone(), true);
+            } else {
+                self.give_up(before);
+            }
+            return Ok(after);
+        }
+        let after = kubernetes::set_marks(client, before, marks).await?;
+        let key = key_of(before);
+        self.mirror.wrote(&key, &before.version, Some(after.clone()));
+        match self.mirror.get(&key).filter(|latest| latest.uid == before.uid) {
+            Some(latest) if !self.has_vanished(&before.uid) => self.put(latest, false),
+            // The watch was faster with the deletion that our write allowed.
+            _ if !after.is_ours() => self.give_up(before),
+            _ => {}
+        }
+        Ok(Rc::new(after))
+    }
+
+    pub fn doubts(&self, uid: &str) -> BTreeSet<Need> {
+        self.entries.borrow().get(uid).map(|entry| entry.doubts.clone()).unwrap_or_default()
+    }
+
+    pub fn set_doubt(&self, uid: &str, need: Need, stands: bool) {
+        if let Some(entry) = self.entries.borrow_mut().get_mut(uid) {
             if stands {
                 entry.doubts.insert(need);
             } else {

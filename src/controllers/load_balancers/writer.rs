@@ -4,7 +4,7 @@ use tokio::sync::Semaphore;
 
 use super::{Echoes, State, knowledge::Entity};
 use crate::{
-    decision::load_balancers::{Account, FirewallRef, Need, Outcome, PortWrite, Problem, Reason, Write},
+    decision::load_balancers::{Account, FirewallRef, Need, Outcome, PortWrite, Problem, Reason, Transfer, Write},
     kubernetes::{Notice, Subject},
     linode::{Client, Error, Lane, PortAddress, Turn, Written},
     model::balancing::{BalancerId, FirewallId, PortKey, Service},
@@ -90,7 +90,7 @@ async fn send(state: &State<'_>, service: &Service, write: &Write) -> Option<Wri
         firewalls.iter().map(|firewall| account().firewall_id(firewall)).collect()
     };
     if let Write::Port { balancer, .. } = write {
-        account().details.get(balancer)?;
+        account().details.get(&balancer.id())?;
     }
     state.writer.echoes.expect(write, &account());
     let plain = match write {
@@ -102,24 +102,27 @@ async fn send(state: &State<'_>, service: &Service, write: &Write) -> Option<Wri
             return Some(client.create_firewall(turn, new, &service.name).await.map(Outcome::Id));
         }
         Write::Port { balancer, port, write } => {
-            let address = port_address(&account(), *balancer, *port);
-            return send_to_port(client, turn, (*balancer, *port), address, write).await;
+            let address = port_address(&account(), balancer.id(), *port);
+            return send_to_port(client, turn, (balancer.id(), *port), address, write).await;
         }
-        Write::Update { balancer, tags, throttle } => client.update_balancer(turn, *balancer, tags, *throttle).await,
-        Write::Delete(balancer) => client.delete_balancer(turn, *balancer).await,
-        Write::Unreserve(ip) => client.unreserve(turn, *ip).await,
-        Write::SetRules(id, filter) => {
-            let label = account().firewalls.get(id)?.label.clone();
-            client.set_rules(turn, *id, filter, &label, &service.name).await
+        Write::Update { balancer, tags, throttle } => {
+            client.update_balancer(turn, balancer.id(), tags, *throttle).await
         }
-        Write::EnableFirewall(id) => client.enable_firewall(turn, *id).await,
-        Write::DeleteFirewall(id) => client.delete_firewall(turn, *id).await,
+        Write::Transfer { balancer, tags, .. } => client.tag_balancer(turn, balancer.id(), tags).await,
+        Write::Delete(balancer) => client.delete_balancer(turn, balancer.id()).await,
+        Write::Unreserve(_, ip) => client.unreserve(turn, *ip).await,
+        Write::SetRules(own, filter) => {
+            let label = account().firewalls.get(&own.id())?.label.clone();
+            client.set_rules(turn, own.id(), filter, &label, &service.name).await
+        }
+        Write::EnableFirewall(own) => client.enable_firewall(turn, own.id()).await,
+        Write::DeleteFirewall(own) => client.delete_firewall(turn, own.id()).await,
         Write::AttachFirewall(balancer, firewall) => {
             let firewall = account().firewall_id(firewall)?;
-            client.attach_firewall(turn, firewall, *balancer).await
+            client.attach_firewall(turn, firewall, balancer.id()).await
         }
         Write::ReplaceFirewalls(balancer, firewalls) => {
-            client.replace_firewalls(turn, *balancer, &resolve(firewalls)?).await
+            client.replace_firewalls(turn, balancer.id(), &resolve(firewalls)?).await
         }
     };
     Some(plain.map(|()| Outcome::AsSent))
@@ -152,15 +155,17 @@ async fn send_to_port(
 /// All whose reads a write outdates.
 fn affected(write: &Write, account: &Account) -> Vec<Entity> {
     let (balancer, firewalls): (Option<BalancerId>, &[FirewallRef]) = match write {
-        Write::Port { balancer, .. } | Write::Update { balancer, .. } => return vec![Entity::Balancer(*balancer)],
-        Write::SetRules(id, _) | Write::EnableFirewall(id) | Write::DeleteFirewall(id) => {
-            return vec![Entity::Firewall(*id)];
+        Write::Port { balancer, .. } | Write::Update { balancer, .. } | Write::Transfer { balancer, .. } => {
+            return vec![Entity::Balancer(balancer.id())];
+        }
+        Write::SetRules(own, _) | Write::EnableFirewall(own) | Write::DeleteFirewall(own) => {
+            return vec![Entity::Firewall(own.id())];
         }
         Write::Create(_, firewall) => (None, firewall.as_slice()),
-        Write::Delete(balancer) => (Some(*balancer), &[]),
-        Write::AttachFirewall(balancer, firewall) => (Some(*balancer), std::slice::from_ref(firewall)),
-        Write::ReplaceFirewalls(balancer, firewalls) => (Some(*balancer), firewalls),
-        Write::Unreserve(_) | Write::CreateFirewall(_) => (None, &[]),
+        Write::Delete(balancer) => (Some(balancer.id()), &[]),
+        Write::AttachFirewall(balancer, firewall) => (Some(balancer.id()), std::slice::from_ref(firewall)),
+        Write::ReplaceFirewalls(balancer, firewalls) => (Some(balancer.id()), firewalls),
+        Write::Unreserve(..) | Write::CreateFirewall(_) => (None, &[]),
     };
     let attached = balancer.into_iter().flat_map(|id| account.firewalls_of(id)).map(|firewall| firewall.id);
     let attaching = firewalls.iter().filter_map(|firewall| account.firewall_id(firewall));
@@ -182,15 +187,14 @@ fn accept(state: &State<'_>, service: &Service, write: &Write, outcome: Outcome)
             state.writer.echoes.expect_firewall(FirewallId(*id));
             entities.push(Entity::Firewall(FirewallId(*id)));
         }
+        (Write::Transfer { transfer, .. }, _) => {
+            let is_adoption = matches!(transfer, Transfer::Adopt { .. });
+            tell(if is_adoption { "NodeBalancerAdopted" } else { "NodeBalancerReleased" }, format!("done: {write}"));
+        }
         (Write::Delete(id), _) => tell("NodeBalancerDeleted", format!("deleted NodeBalancer {id}")),
         _ => {}
     }
-    // A Node that joins is one write for every port of every Service.
-    if write.action() == "backend" {
-        tracing::debug!(%service, "done: {write}");
-    } else {
-        tracing::info!(%service, "done: {write}");
-    }
+    tracing::info!(%service, "done: {write}");
     for entity in entities {
         state.knowledge.touch(entity);
     }
@@ -210,13 +214,13 @@ fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> 
         }
         Write::Port { balancer, port, write } => {
             if may_be_stale || (is_invalid && matches!(write, PortWrite::Open(_))) {
-                state.knowledge.distrust(*balancer);
+                state.knowledge.distrust(balancer.id());
             } else if is_invalid && let PortWrite::Rebuild(..) = write {
-                refuse_rebuilds(state, *balancer, *port);
+                refuse_rebuilds(state, balancer.id(), *port);
             }
             Vec::new()
         }
-        Write::Update { .. } | Write::Delete(_) if may_be_stale => vec![Need::Balancers],
+        Write::Update { .. } | Write::Transfer { .. } | Write::Delete(_) if may_be_stale => vec![Need::Balancers],
         _ if may_be_stale => vec![Need::Balancers, Need::Firewalls],
         _ => Vec::new(),
     };

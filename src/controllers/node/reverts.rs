@@ -1,29 +1,15 @@
 //! Backs off when another writer keeps undoing our addresses, labels or annotations.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
-
 use tokio::time::Instant;
 
 use super::writes::Done;
 use crate::{
-    backoff,
     decision::{Change, Problem},
     fingerprint,
     kubernetes::Action,
     model::Node,
+    runtime,
 };
-
-/// Writing the same thing this often is a fight, not an accident.
-const PATIENCE: u32 = 3;
-const FIRST_REST: Duration = Duration::from_secs(5);
-const LONGEST_REST: Duration = Duration::from_mins(5);
-const FORGIVEN_AFTER: Duration = Duration::from_mins(10);
-
-struct History {
-    written: u64,
-    times: u32,
-    last: Instant,
-}
 
 pub(super) struct Restraint {
     pub problem: Problem,
@@ -32,22 +18,19 @@ pub(super) struct Restraint {
 }
 
 #[derive(Default)]
-pub(super) struct Reverts(BTreeMap<Arc<str>, History>);
+pub(super) struct Reverts(runtime::Reverts);
 
 impl Reverts {
     pub fn wrote(&mut self, done: &Done) {
         let (Action::Change(change), Ok(())) = (&done.action, &done.written.result) else { return };
         let Some(written) = revertible_part(change).filter(|_| !change.initialize) else { return };
-        let times = self.repeats(&done.node.name, written).map_or(1, |history| history.times.saturating_add(1));
-        self.0.insert(done.node.name.clone(), History { written, times, last: Instant::now() });
+        self.0.wrote(&done.node.name, written);
     }
 
     /// Takes out of a change what must not be written again yet.
     pub fn restrain(&self, node: &Node, change: &mut Change) -> Option<Restraint> {
         let written = revertible_part(change).filter(|_| !node.is_new())?;
-        let history = self.repeats(&node.name, written).filter(|history| history.times >= PATIENCE)?;
-        let until = history.last + backoff::delay(FIRST_REST, LONGEST_REST, history.times - PATIENCE);
-        let until = Some(until).filter(|until| Instant::now() < *until);
+        let until = self.0.fight(&node.name, written)?.until;
         let problem = Problem::reverted(change);
         if until.is_some() {
             change.addresses = None;
@@ -57,12 +40,8 @@ impl Reverts {
         Some(Restraint { problem, until })
     }
 
-    fn repeats(&self, name: &str, written: u64) -> Option<&History> {
-        self.0.get(name).filter(|history| history.written == written && history.last.elapsed() < FORGIVEN_AFTER)
-    }
-
     pub fn forget(&mut self, name: &str) {
-        self.0.remove(name);
+        self.0.forget(name);
     }
 }
 

@@ -92,14 +92,17 @@ impl Account {
                 self.balancers.insert(balancer.id, balancer);
             }
             (Write::Update { balancer, tags, throttle }, _) => {
-                if let Some(balancer) = self.balancers.get_mut(balancer) {
+                if let Some(balancer) = self.balancers.get_mut(&balancer.id()) {
                     balancer.tags.clone_from(tags);
                     balancer.throttle = *throttle;
                 }
             }
-            (Write::Delete(balancer), _) => self.forget(*balancer),
+            (Write::Transfer { balancer, tags, .. }, _) => {
+                self.balancers.entry(balancer.id()).and_modify(|balancer| balancer.tags.clone_from(tags));
+            }
+            (Write::Delete(balancer), _) => self.forget(balancer.id()),
             (Write::Port { balancer, port, write }, outcome) => {
-                if let Some(details) = self.details.get_mut(balancer) {
+                if let Some(details) = self.details.get_mut(&balancer.id()) {
                     apply_to_port(details, *port, write, &outcome);
                 }
             }
@@ -112,14 +115,18 @@ impl Account {
                 };
                 self.firewalls.insert(firewall.id, firewall);
             }
-            (Write::SetRules(id, filter), _) => {
-                self.firewalls.entry(*id).and_modify(|firewall| firewall.filter = Some(filter.clone()));
+            (Write::SetRules(own, filter), _) => {
+                self.firewalls.entry(own.id()).and_modify(|firewall| firewall.filter = Some(filter.clone()));
             }
-            (Write::EnableFirewall(id), _) => _ = self.firewalls.entry(*id).and_modify(|known| known.enabled = true),
-            (Write::DeleteFirewall(id), _) => _ = self.firewalls.remove(id),
-            (Write::AttachFirewall(balancer, firewall), _) => self.attach(*balancer, std::slice::from_ref(firewall)),
-            (Write::ReplaceFirewalls(balancer, firewalls), _) => self.attach(*balancer, firewalls),
-            (Write::Unreserve(_) | Write::Create(..) | Write::CreateFirewall(_), _) => {}
+            (Write::EnableFirewall(own), _) => {
+                self.firewalls.entry(own.id()).and_modify(|firewall| firewall.enabled = true);
+            }
+            (Write::DeleteFirewall(own), _) => _ = self.firewalls.remove(&own.id()),
+            (Write::AttachFirewall(balancer, firewall), _) => {
+                self.attach(balancer.id(), std::slice::from_ref(firewall));
+            }
+            (Write::ReplaceFirewalls(balancer, firewalls), _) => self.attach(balancer.id(), firewalls),
+            (Write::Unreserve(..) | Write::Create(..) | Write::CreateFirewall(_), _) => {}
         }
     }
 

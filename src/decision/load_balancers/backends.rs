@@ -11,7 +11,7 @@ use crate::{
     fingerprint,
     model::{
         LabelSelector,
-        balancing::{Backend, Kind, PortSpec},
+        balancing::{Backend, Health, Kind, PortSpec},
     },
 };
 
@@ -114,8 +114,14 @@ impl<'a> Pool<'a> {
 
     fn additions(&self, present: &BTreeSet<IpAddr>, port: u16) -> Vec<Backend> {
         let missing = self.targets.iter().filter(|(ip, _)| !present.contains(ip));
-        let backend =
-            |(&ip, &label): (&IpAddr, &&Arc<str>)| Backend { id: None, ip, port, label: label.clone(), standard: true };
+        let backend = |(&ip, &label): (&IpAddr, &&Arc<str>)| Backend {
+            id: None,
+            ip,
+            port,
+            label: label.clone(),
+            standard: true,
+            health: Health::Unknown,
+        };
         let room = self.limit.saturating_sub(present.len());
         let mut additions = Vec::from_iter(missing.map(backend).filter(|_| room > 0));
         if additions.len() > room {

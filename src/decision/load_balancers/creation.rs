@@ -4,35 +4,49 @@ use super::{
     FirewallRef, Need, Path, Plan, Problem, Reason, Scene, Write,
     backends::Pool,
     firewalls::{self, Goal},
-    identity, networks, ports,
+    labels, marks, networks,
+    ownership::Ownership,
+    ports,
 };
 use crate::model::balancing::{Kind, NewBalancer, VpcLink};
 
-pub(super) fn create(scene: &Scene<'_>, plan: &mut Plan) {
+pub(super) fn create(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan) {
     let keys = scene.wish.ports.iter().flatten().map(|port| port.key).collect();
-    let goal = Goal::new(scene, keys, &mut plan.problems);
+    let goal = Goal::new(scene, None, keys, &mut plan.problems);
     let Some(new) = new_balancer(scene, plan).filter(|_| !plan.problems.iter().any(|it| it.holds_creation)) else {
         return;
     };
 
+    if matches!(goal, Goal::Unknown) {
+        return;
+    }
+
+    marks::set_record(plan, ownership);
+    plan.marks.record.id = None;
+    plan.marks.record.label = Some(new.label.clone());
     let mut chain = Vec::new();
     let firewall = match goal {
-        Goal::Unknown => return,
-        Goal::Open => None,
+        Goal::Unknown | Goal::Open => None,
         Goal::Users(id) => {
             plan.marks.record.attached_firewalls.insert(id);
             Some(FirewallRef::Existing(id))
         }
-        Goal::Own(filter) => Some(firewalls::prepare(scene, &filter, plan.marks.record.id, &mut chain)),
+        Goal::Own(filter) => Some(firewalls::prepare(scene, ownership, &filter, &mut chain)),
     };
     // Rules that an earlier attempt left may have been edited since.
-    if !firewalls::own_on(scene, &[]).is_empty() {
+    if ownership.spare_firewalls().next().is_some() {
         plan.needs.insert(Need::Firewalls);
     }
     chain.push(Write::Create(Box::new(new), firewall));
     plan.add_chain(chain);
     plan.needs.insert(Need::Witness);
-    plan.marks.finalizer = true;
+}
+
+/// Linode refuses a second NodeBalancer with one label, so a repeated create is harmless.
+fn free_label(scene: &Scene<'_>) -> Option<String> {
+    let recorded = scene.service.marks.record.label.clone();
+    let mut candidates = recorded.into_iter().chain(labels::for_balancer(scene.service, scene.options));
+    candidates.find(|label| scene.account.balancers.values().all(|balancer| balancer.label != *label))
 }
 
 fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
@@ -68,7 +82,7 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
         |(port, spec): (&super::wish::PortWish, Option<_>)| Some((port.key, spec?, pool.fresh(port.node_port?)));
     let frontend_link = |subnet| VpcLink { subnet, ipv4: wish.frontend.ipv4, ipv6: wish.frontend.ipv6, cut: false };
     Some(NewBalancer {
-        label: identity::balancer_label(scene.service, scene.options),
+        label: free_label(scene)?,
         region: region.into(),
         kind,
         tags: wish.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect()),

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{FirewallRef, Problem, Reason, Scene, Write, identity, wish::Access};
+use super::{
+    FirewallRef, OwnFirewallId, Problem, Reason, Scene, Write, labels,
+    ownership::{self, Held, Ownership},
+    wish::Access,
+};
 use crate::model::balancing::{BalancerId, Filter, Firewall, FirewallId, NewFirewall, PortKey};
 
 /// What a Service's NodeBalancer should be behind.
@@ -15,11 +19,16 @@ pub(super) enum Goal {
 }
 
 impl Goal {
-    pub fn new(scene: &Scene<'_>, ports: BTreeSet<PortKey>, problems: &mut Vec<Problem>) -> Self {
+    pub fn new(
+        scene: &Scene<'_>,
+        balancer: Option<BalancerId>,
+        ports: BTreeSet<PortKey>,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
         let filter = match &scene.wish.access {
             None => return Self::Unknown,
             Some(Access::Open) => return Self::Open,
-            Some(Access::Firewall(id)) => return Self::Users(*id),
+            Some(Access::Firewall(id)) => return Self::users(scene, *id, balancer, problems),
             Some(Access::List(mode, sources)) => Filter::new(*mode, ports, sources.clone()),
         };
         if filter.rule_count() > Filter::MAX_RULES {
@@ -45,63 +54,59 @@ impl Goal {
         }
         Self::Own(filter)
     }
-}
 
-/// Whether we or the Go CCM made this firewall for the Service, whose NodeBalancers are `held`.
-pub(super) fn is_own(scene: &Scene<'_>, firewall: &Firewall, held: &[BalancerId]) -> bool {
-    let record = &scene.service.marks.record;
-    let is_users =
-        scene.wish.access == Some(Access::Firewall(firewall.id)) || record.attached_firewalls.contains(&firewall.id);
-    // An unreadable `firewall-id` may be meant for this one.
-    let may_be_users = scene.wish.access.is_none() && scene.service.annotations.contains_key("firewall-id");
-    let inherited = firewall.marked && !may_be_users && !firewall.balancers.is_empty() && firewall.protects_only(held);
-    !is_users
-        && (inherited
-            || record.own_firewalls.contains(&firewall.id)
-            || identity::has_label_of(&firewall.label, scene.service))
-}
-
-/// Those of the Service's own that protect nothing but `balancers`, if anything.
-pub(super) fn own_on<'a>(scene: &Scene<'a>, balancers: &[BalancerId]) -> Vec<&'a Firewall> {
-    let all = scene.account.firewalls.values();
-    all.filter(|firewall| firewall.protects_only(balancers) && is_own(scene, firewall, balancers)).collect()
+    fn users(scene: &Scene<'_>, id: FirewallId, balancer: Option<BalancerId>, problems: &mut Vec<Problem>) -> Self {
+        let is_attached = |firewall: &&Firewall| balancer.is_some_and(|id| firewall.balancers.contains(&id));
+        if let Some(firewall) = scene.account.firewalls.get(&id).filter(|firewall| !is_attached(firewall))
+            && let Some(owner) = ownership::other_owner(scene, firewall)
+        {
+            problems.push(not_applied(format!(
+                "{firewall} was made for {owner}, which could no longer change or delete it. Use firewall-acl, or \
+                 name a firewall of your own in firewall-id"
+            )));
+            return Self::Unknown;
+        }
+        Self::Users(id)
+    }
 }
 
 /// Gets an unattached firewall ready. One that an interrupted attempt left behind is used again.
 pub(super) fn prepare(
     scene: &Scene<'_>,
+    ownership: &Ownership<'_>,
     filter: &Filter,
-    balancer: Option<BalancerId>,
     writes: &mut Vec<Write>,
 ) -> FirewallRef {
-    if let Some(spare) = own_on(scene, &[]).first() {
-        writes.extend(mend(spare, filter));
+    if let Some((own, spare)) = ownership.spare_firewalls().next() {
+        writes.extend(mend(own, spare, filter));
         return FirewallRef::Existing(spare.id);
     }
-    let [first, second] = identity::firewall_labels(scene.service, scene.options, balancer);
-    let label = if scene.account.firewalls.values().any(|taken| taken.label == first) { second } else { first };
+    let is_free = |label: &String| scene.account.firewalls.values().all(|firewall| firewall.label != *label);
+    let label = labels::for_firewall(scene.service, scene.options).find(is_free).unwrap_or_default();
     let tags = scene.wish.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect());
     writes.push(Write::CreateFirewall(NewFirewall { label: label.clone(), tags, filter: filter.clone() }));
     FirewallRef::New(label)
 }
 
-fn mend(firewall: &Firewall, filter: &Filter) -> Vec<Write> {
+fn mend(own: OwnFirewallId, firewall: &Firewall, filter: &Filter) -> Vec<Write> {
     let mut writes = Vec::new();
     if firewall.filter.as_ref() != Some(filter) {
-        writes.push(Write::SetRules(firewall.id, filter.clone()));
+        writes.push(Write::SetRules(own, filter.clone()));
     }
     if !firewall.enabled {
-        writes.push(Write::EnableFirewall(firewall.id));
+        writes.push(Write::EnableFirewall(own));
     }
     writes
 }
 
 /// The writes for an existing NodeBalancer, in order. An error means that it cannot be protected as asked.
-pub(super) fn writes(scene: &Scene<'_>, balancer: BalancerId, goal: &Goal) -> Result<Vec<Write>, Problem> {
-    let attached = Vec::from_iter(scene.account.firewalls_of(balancer));
-    let recorded = &scene.service.marks.record.attached_firewalls;
-    let own = |firewall: &Firewall| is_own(scene, firewall, &[balancer]);
-    let detachable = |firewall: &Firewall| own(firewall) || recorded.contains(&firewall.id);
+pub(super) fn writes(
+    scene: &Scene<'_>,
+    ownership: &Ownership<'_>,
+    balancer: Held<'_>,
+    goal: &Goal,
+) -> Result<Vec<Write>, Problem> {
+    let attached = Vec::from_iter(scene.account.firewalls_of(balancer.id));
     let mut writes = Vec::new();
 
     let present = match goal {
@@ -109,45 +114,48 @@ pub(super) fn writes(scene: &Scene<'_>, balancer: BalancerId, goal: &Goal) -> Re
         Goal::Open => None,
         Goal::Users(id) => attached.iter().find(|firewall| firewall.id == *id),
         Goal::Own(filter) => attached.iter().find(|firewall| {
-            own(firewall) || (firewall.marked && !detachable(firewall) && firewall.filter.as_ref() == Some(filter))
+            let is_equal = firewall.marked && firewall.filter.as_ref() == Some(filter);
+            ownership.is_own(firewall) || (is_equal && !ownership.may_detach(firewall))
         }),
     };
     let wanted = match (goal, present) {
         (Goal::Open | Goal::Unknown, _) => None,
         (Goal::Own(filter), Some(firewall)) => {
-            writes = mend(firewall, filter);
-            if !writes.is_empty() && !firewall.protects_only(&[balancer]) {
-                return Err(not_applied(format!("{firewall} protects other things too. Detach it from them")));
+            match ownership.firewalls_on(balancer).find(|(own, _)| own.id() == firewall.id) {
+                Some((own, _)) => writes = mend(own, firewall, filter),
+                None if firewall.enabled && firewall.filter.as_ref() == Some(filter) => {}
+                None => return Err(not_applied(format!("{firewall} protects other things too. Detach it from them"))),
             }
             Some(FirewallRef::Existing(firewall.id))
         }
-        (_, None) if !attached.iter().all(|firewall| detachable(firewall)) => {
-            let foreign = Vec::from_iter(attached.iter().filter(|firewall| !detachable(firewall)));
+        (_, None) if let Some(foreign) = attached.iter().find(|firewall| !ownership.may_detach(firewall)) => {
             return Err(not_applied(format!(
-                "Linode allows a NodeBalancer one firewall, and {} was attached by someone else. Detach it, or name \
-                 it in firewall-id",
-                foreign[0]
+                "Linode allows a NodeBalancer one firewall, and {foreign} was attached by someone else. Detach it, \
+                 or name it in firewall-id"
             )));
         }
         (Goal::Users(id), _) => Some(FirewallRef::Existing(*id)),
-        (Goal::Own(filter), None) => Some(prepare(scene, filter, Some(balancer), &mut writes)),
+        (Goal::Own(filter), None) => Some(prepare(scene, ownership, filter, &mut writes)),
     };
 
-    let is_wanted = |firewall: &Firewall| wanted == Some(FirewallRef::Existing(firewall.id));
+    let is_wanted = |id: FirewallId| wanted == Some(FirewallRef::Existing(id));
     let (going, staying): (Vec<&Firewall>, Vec<_>) =
-        attached.iter().partition(|firewall| detachable(firewall) && !is_wanted(firewall));
-    let obsolete = Vec::from_iter(own_on(scene, &[balancer]).into_iter().filter(|firewall| !is_wanted(firewall)));
+        attached.iter().partition(|firewall| ownership.may_detach(firewall) && !is_wanted(firewall.id));
+    // During a move, a spare one is for the target.
+    let spares = ownership.spare_firewalls().filter(|_| ownership.target.is_none_or(|target| target == balancer));
+    let own = ownership.firewalls_on(balancer).chain(spares).map(|(own, _)| own);
+    let obsolete = Vec::from_iter(own.filter(|own| !is_wanted(own.id())));
     match wanted.clone().filter(|_| present.is_none()) {
-        Some(firewall) if attached.is_empty() => writes.push(Write::AttachFirewall(balancer, firewall)),
-        Some(firewall) => writes.push(Write::ReplaceFirewalls(balancer, vec![firewall])),
+        Some(firewall) if attached.is_empty() => writes.push(Write::AttachFirewall(balancer.right(), firewall)),
+        Some(firewall) => writes.push(Write::ReplaceFirewalls(balancer.right(), vec![firewall])),
         // Deleting a firewall detaches it.
-        None if going.iter().all(|firewall| obsolete.contains(firewall)) => {}
+        None if going.iter().all(|firewall| obsolete.iter().any(|own| own.id() == firewall.id)) => {}
         None => {
             let staying = staying.iter().map(|firewall| FirewallRef::Existing(firewall.id));
-            writes.push(Write::ReplaceFirewalls(balancer, staying.collect()));
+            writes.push(Write::ReplaceFirewalls(balancer.right(), staying.collect()));
         }
     }
-    writes.extend(obsolete.iter().map(|firewall| Write::DeleteFirewall(firewall.id)));
+    writes.extend(obsolete.into_iter().map(Write::DeleteFirewall));
     Ok(writes)
 }
 

@@ -1,12 +1,21 @@
-//! Keeps the hint for backups, and any void record, in step with the record.
+//! The record on a Service, and what must change with it: the finalizer, the hint for backups and a copied status.
 
-use super::{Plan, Problem, Reason};
+use super::{Plan, Problem, Reason, ownership::Ownership};
 use crate::model::balancing::{Service, StoredRecord};
 
 /// Kubernetes' limit on the keys and values of one object's annotations.
 const MOST_ANNOTATION_BYTES: usize = 256 * 1024;
 /// More than the hint's key takes.
 const KEY_BYTES: usize = 64;
+
+pub(super) fn set_record(plan: &mut Plan, ownership: &Ownership<'_>) {
+    plan.marks.finalizer = true;
+    plan.marks.record = ownership.record.clone();
+    // With a record of its own the Service is no copy any more, and the copied address would count as its own.
+    if ownership.is_copy {
+        plan.marks.ingress.clear();
+    }
+}
 
 pub(super) fn complete(service: &Service, plan: &mut Plan) {
     let marks = &mut plan.marks;

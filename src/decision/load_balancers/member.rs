@@ -171,6 +171,11 @@ impl Member {
         if let Instance::Known { region, .. } = &self.instance { Some(region) } else { None }
     }
 
+    pub(super) fn has_address(&self, region: &str, path: Path, ip: IpAddr) -> bool {
+        let Instance::Known { region: own, addresses } = &self.instance else { return false };
+        addresses.contains(&(path, ip)) && **own == *region
+    }
+
     pub(super) fn paths(&self) -> impl Iterator<Item = Path> {
         let addresses = if let Instance::Known { addresses, .. } = &self.instance { addresses.as_slice() } else { &[] };
         addresses.iter().map(|(path, _)| *path)

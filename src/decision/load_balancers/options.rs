@@ -24,6 +24,8 @@ pub struct Options {
     pub backend_subnet: Option<Selector>,
     pub backend_range: Option<IpNet>,
     pub pod_ranges: Option<PodRanges>,
+    /// The Go CCM gave out shared IPs here, under `--load-balancer-type=cilium-bgp`.
+    pub had_shared_ips: bool,
 }
 
 /// Where pods get their addresses. That is often the whole subnet, so a backend range may lie inside.
@@ -58,6 +60,7 @@ impl Default for Options {
             backend_subnet: None,
             backend_range: None,
             pod_ranges: None,
+            had_shared_ips: false,
         }
     }
 }

@@ -14,6 +14,9 @@ pub enum Reason {
     NodeBalancerNotFound,
     NodeBalancerInUse,
     NodeBalancerLocked,
+    /// The Service no longer has one that it had, and that one stays as it is.
+    NodeBalancerLeft,
+    ForeignAddress,
     NoRegion,
     NoBackends,
     NodesLeftOut,
@@ -24,6 +27,7 @@ pub enum Reason {
     AccountNotConfirmed,
     LinodeRequestFailed,
     ServiceUpdateFailed,
+    ChangeReverted,
 }
 
 impl Reason {
@@ -36,6 +40,7 @@ impl Reason {
                 | Self::SettingFixedForLife
                 | Self::NodesLeftOut
                 | Self::NoHealthCheck
+                | Self::NodeBalancerLeft
         )
     }
 }

@@ -1,57 +1,73 @@
 //! The end of a NodeBalancer: its Service is deleted, has changed type or has moved to another.
 
-use super::{Need, Plan, Problem, Reason, Scene, Write, firewalls, identity};
-use crate::model::balancing::{Balancer, Marks};
+use super::{
+    Need, Plan, Problem, Reason, Scene, Transfer, Write, moving,
+    ownership::{Fate, Ownership},
+};
+use crate::model::balancing::Marks;
 
-/// A Service that no longer wants a NodeBalancer keeps its marks until nothing is left to delete.
-pub(super) fn release(scene: &Scene<'_>, held: Option<&Balancer>, plan: &mut Plan) {
-    plan.needs.insert(Need::Witness);
-    if scene.wish.preserve {
-        plan.needs.retain(|need| *need == Need::Witness);
-        plan.marks = Marks::default();
-        return;
+/// A Service that no longer wants a NodeBalancer keeps its marks until nothing is left to do.
+pub(super) fn release(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan) {
+    // In a wrong account everything looks absent. A NodeBalancer in question that the token sees shows the right one.
+    let sees_one = plan.involved.iter().any(|id| scene.account.balancers.contains_key(id));
+    if sees_one {
+        plan.needs.insert(Need::Balancers);
+    } else if scene.service.marks.finalizer {
+        plan.needs.insert(Need::Witness);
     }
-    let held = held.filter(|held| !scene.service.marks.record.preserved.contains(&held.id));
-    let held = held.and_then(|held| plan.accept(identity::available(scene, held)));
-    let mut doomed = leaving(scene);
-    doomed.extend(held.filter(|held| !doomed.contains(held)));
-    let ids = Vec::from_iter(doomed.iter().map(|balancer| balancer.id));
-    let own_firewalls = firewalls::own_on(scene, &ids);
-    if doomed.is_empty() && own_firewalls.is_empty() {
-        plan.marks = Marks::default();
-        return;
-    }
-    // Once the NodeBalancer is gone, nothing else leads to a firewall that the Go CCM made.
-    plan.marks.record.own_firewalls.extend(own_firewalls.iter().map(|firewall| firewall.id));
-    plan.marks.record.id = held.map(|held| held.id).or(plan.marks.record.id);
-    plan.needs.insert(Need::Balancers);
-    if !own_firewalls.is_empty() {
+    let is_blocked = !retire(scene, ownership, plan);
+    moving::undo(scene, ownership, plan);
+    for (spare, _) in ownership.spare_firewalls() {
         plan.needs.insert(Need::Firewalls);
+        plan.add_chain(vec![Write::DeleteFirewall(spare)]);
     }
-    if let Some(mut chain) = plan.accept(deletions(scene, &doomed)) {
-        chain.extend(own_firewalls.iter().map(|firewall| Write::DeleteFirewall(firewall.id)));
+    if plan.chains.is_empty() && !is_blocked {
+        plan.marks = Marks::default();
+        return;
+    }
+    // Once the NodeBalancer is gone, only the record leads to a firewall that the Go CCM made.
+    if plan.marks.finalizer {
+        let record = &mut plan.marks.record;
+        *record = ownership.record.clone();
+        // If the type changes back, the tag that we are about to set must not read as a loss to somebody else.
+        if plan.marks.ingress.is_empty() && ownership.serving.is_some() {
+            record.leaving.extend(record.id.take());
+        }
+    }
+}
+
+/// Adds a chain for each NodeBalancer that the Service is done with. Returns false if a lock holds one back.
+pub(super) fn retire(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan) -> bool {
+    let mut is_unhindered = true;
+    for (balancer, fate) in ownership.retiring(scene) {
+        plan.needs.insert(Need::Balancers);
+        let firewalls = Vec::from_iter(ownership.firewalls_on(balancer).map(|(own, _)| own));
+        let mut chain = Vec::new();
+        match fate {
+            Fate::Shared => {}
+            Fate::PassesTo(successor) => chain.push(moving::transfer(balancer, Transfer::to(successor))),
+            Fate::Preserved => {
+                let firewall = scene.account.firewalls_of(balancer.id).next().map(|firewall| firewall.id);
+                chain.push(moving::transfer(balancer, Transfer::Preserve { address: balancer.ipv4, firewall }));
+            }
+            Fate::Deleted(_) if balancer.locked => {
+                let message = format!("{balancer} has a lock against deletion. Lift the lock, or set preserve to true");
+                plan.problems.push(Problem::new(Reason::NodeBalancerLocked, message));
+                is_unhindered = false;
+            }
+            Fate::Deleted(doomed) => {
+                // First, because nothing names the address afterwards. It stays in use until the NodeBalancer goes.
+                if !scene.wish.retain_address && balancer.frontend_subnet.is_none() {
+                    chain.extend(balancer.ipv4.map(|address| Write::Unreserve(doomed, address)));
+                }
+                chain.push(Write::Delete(doomed));
+                if !firewalls.is_empty() {
+                    plan.needs.insert(Need::Firewalls);
+                }
+                chain.extend(firewalls.into_iter().map(Write::DeleteFirewall));
+            }
+        }
         plan.add_chain(chain);
     }
-}
-
-/// Those that the record lists as left behind, that still exist and that no other Service has taken up.
-pub(super) fn leaving<'a>(scene: &Scene<'a>) -> Vec<&'a Balancer> {
-    let existing = scene.service.marks.record.leaving.iter().filter_map(|id| scene.account.balancers.get(id));
-    existing.filter_map(|balancer| identity::available(scene, balancer).ok()).collect()
-}
-
-pub(super) fn deletions(scene: &Scene<'_>, doomed: &[&Balancer]) -> Result<Vec<Write>, Problem> {
-    let mut writes = Vec::new();
-    for balancer in doomed {
-        if balancer.locked {
-            let message = format!("{balancer} has a lock against deletion. Lift the lock, or set preserve to true");
-            return Err(Problem::new(Reason::NodeBalancerLocked, message));
-        }
-        // First, because nothing names the address afterwards. It stays in use until the NodeBalancer goes.
-        if !scene.wish.retain_address && balancer.frontend_subnet.is_none() {
-            writes.extend(balancer.ipv4.map(Write::Unreserve));
-        }
-        writes.push(Write::Delete(balancer.id));
-    }
-    Ok(writes)
+    is_unhindered
 }

@@ -6,103 +6,54 @@ use super::{
     FirewallRef, Need, Path, Plan, PortWrite, Problem, Reason, Scene, Write,
     backends::Pool,
     firewalls::{self, Goal},
-    identity, networks, ports,
+    labels, networks,
+    ownership::{Held, Ownership},
+    ports,
     problem::quote,
-    retirement,
-    wish::Access,
 };
-use crate::model::balancing::{Balancer, Details, Ingress, PortKey, Record};
+use crate::model::balancing::{Balancer, Details, Ingress, PortKey};
 
-/// `held` is the one that the Service has been using, which differs from `balancer` when a move begins.
-pub(super) fn serve(scene: &Scene<'_>, balancer: &Balancer, held: Option<&Balancer>, plan: &mut Plan) {
-    let mut leaving = retirement::leaving(scene);
-    leaving.extend(held.filter(|held| !leaving.contains(held)));
-    // One that is preserved stays in the record only for as long as it has the traffic.
-    let has_traffic = |old: &Balancer| identity::is_in_status(old, &scene.service.marks.ingress);
-    leaving.retain(|old| old.id != balancer.id && (!scene.wish.preserve || has_traffic(old)));
-    plan.balancer = Some(balancer.id);
-    plan.marks.finalizer = true;
-    plan.marks.record = record(scene, balancer, &leaving);
-
-    let details = scene.account.details.get(&balancer.id);
-    plan.lacks_details = !scene.account.has_details(balancer.id);
-    let all_open = details.is_some_and(|details| converge(scene, balancer, details, plan));
-    let is_ready = all_open && plan.chains.is_empty();
-    plan.add_chain(Vec::from_iter(update(scene, balancer)));
-
-    // One that was made for the Service is whole from the start. Any other gets traffic only once it is ready.
-    let is_made_for_it = balancer.label == identity::balancer_label(scene.service, scene.options) && leaving.is_empty();
-    if has_traffic(balancer) || is_made_for_it || is_ready {
-        plan.marks.ingress = ingress(scene, balancer, details);
+pub(super) fn serve(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: Held<'_>, plan: &mut Plan) {
+    let earlier_problems = plan.problems.len();
+    converge(scene, ownership, balancer, plan);
+    // The settings are meant for the target now, and need not fit the NodeBalancer that the Service is leaving.
+    if ownership.target.is_some() {
+        plan.problems.truncate(earlier_problems);
     }
-    if scene.wish.preserve && is_ready {
-        let record = &mut plan.marks.record;
-        record.preserved.append(&mut record.leaving);
-    } else if !scene.wish.preserve && !leaving.is_empty() {
-        let Some(mut deletions) = plan.accept(retirement::deletions(scene, &leaving)) else { return };
-        let ids = Vec::from_iter(leaving.iter().map(|old| old.id));
-        let on_old = firewalls::own_on(scene, &ids).into_iter().filter(|firewall| !firewall.balancers.is_empty());
-        deletions.extend(on_old.map(|firewall| Write::DeleteFirewall(firewall.id)));
-        if is_ready {
-            plan.needs.extend([Need::Balancers, Need::Firewalls, Need::Witness]);
-            plan.add_chain(deletions);
-        } else {
-            plan.afterwards = deletions;
-        }
+    if let Some(write) = update(scene, balancer) {
+        // It replaces all tags, and somebody may just have set one that takes the NodeBalancer from us.
+        plan.needs.insert(Need::Balancers);
+        plan.add_chain(vec![write]);
     }
+    plan.marks.ingress = ingress(scene, &balancer);
 }
 
-fn record(scene: &Scene<'_>, balancer: &Balancer, leaving: &[&Balancer]) -> Record {
-    let before = &scene.service.marks.record;
-    let held = Vec::from_iter(leaving.iter().map(|old| old.id).chain([balancer.id]));
-    let attached = Vec::from_iter(scene.account.firewalls_of(balancer.id));
-    let mut own_firewalls = BTreeSet::from_iter(firewalls::own_on(scene, &held).iter().map(|firewall| firewall.id));
-    let mut attached_firewalls = BTreeSet::new();
-    // On a NodeBalancer that is taken over, the named firewall is one that the Go CCM attached.
-    let is_taken_over =
-        before.id != Some(balancer.id) && identity::is_in_status(balancer, &scene.service.marks.ingress);
-    for firewall in attached {
-        let is_named = scene.wish.access == Some(Access::Firewall(firewall.id));
-        if before.attached_firewalls.contains(&firewall.id) || (is_named && is_taken_over) {
-            attached_firewalls.insert(firewall.id);
-        } else if firewalls::is_own(scene, firewall, &held) {
-            own_firewalls.insert(firewall.id);
-        }
-    }
-    // A write that attaches it may have taken effect unseen.
-    if let Some(Access::Firewall(id)) = scene.wish.access
-        && before.attached_firewalls.contains(&id)
-    {
-        attached_firewalls.insert(id);
-    }
-    Record {
-        id: Some(balancer.id),
-        leaving: leaving.iter().map(|old| old.id).collect(),
-        preserved: before.preserved.iter().copied().filter(|id| !held.contains(id)).collect(),
-        own_firewalls,
-        attached_firewalls,
-        ..Record::default()
-    }
-}
-
-fn update(scene: &Scene<'_>, balancer: &Balancer) -> Option<Write> {
+fn update(scene: &Scene<'_>, balancer: Held<'_>) -> Option<Write> {
     let folded = |tags: &[String]| BTreeSet::from_iter(tags.iter().map(|tag| tag.trim().to_lowercase()));
-    let tags = scene.wish.tags.as_ref().unwrap_or(&balancer.tags);
+    let holder = balancer.tags.iter().filter(|tag| labels::is_ownership_tag(tag));
+    let tags = match &scene.wish.tags {
+        Some(tags) => Vec::from_iter(tags.iter().chain(holder).cloned()),
+        None => balancer.tags.clone(),
+    };
     let throttle = scene.wish.throttle.unwrap_or(balancer.throttle);
-    let differs = throttle != balancer.throttle || folded(tags) != folded(&balancer.tags);
-    differs.then(|| Write::Update { balancer: balancer.id, tags: tags.clone(), throttle })
+    let differs = throttle != balancer.throttle || folded(&tags) != folded(&balancer.tags);
+    differs.then(|| Write::Update { balancer: balancer.right(), tags, throttle })
 }
 
 /// Adds the writes for ports and firewall. Returns whether every port is open, and protected, after them.
-fn converge(scene: &Scene<'_>, balancer: &Balancer, details: &Details, plan: &mut Plan) -> bool {
+pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: Held<'_>, plan: &mut Plan) -> bool {
+    if !scene.account.has_details(balancer.id) {
+        plan.unread.insert(balancer.id);
+    }
+    let Some(details) = scene.account.details.get(&balancer.id) else { return false };
     let path = path(scene, details);
     plan.placement = Some((balancer.region.clone(), path));
-    plan.problems.extend(fixed_for_life(scene, balancer, path));
+    plan.problems.extend(fixed_for_life(scene, &balancer, path));
     super::health::report(scene, balancer.id, details, plan);
     let Some(wanted) = &scene.wish.ports else { return false };
     let pool = Pool::new(scene, &balancer.region, path, balancer.kind, &mut plan.problems);
     let on_port = |port: PortKey, writes: Vec<PortWrite>| {
-        Vec::from_iter(writes.into_iter().map(|write| Write::Port { balancer: balancer.id, port, write }))
+        Vec::from_iter(writes.into_iter().map(|write| Write::Port { balancer: balancer.right(), port, write }))
     };
 
     // An unreadable protocol leaves open whether the port is UDP.
@@ -110,8 +61,9 @@ fn converge(scene: &Scene<'_>, balancer: &Balancer, details: &Details, plan: &mu
         wanted.iter().any(|port| port.key == *key || (port.protocol.is_none() && port.key.number == key.number))
     };
     let (staying, closing): (Vec<PortKey>, Vec<_>) = details.configs.keys().partition(|key| stays(key));
-    let goal = Goal::new(scene, wanted.iter().map(|port| port.key).chain(staying).collect(), &mut plan.problems);
-    let guarding = plan.accept(firewalls::writes(scene, balancer.id, &goal));
+    let keys = wanted.iter().map(|port| port.key).chain(staying).collect();
+    let goal = Goal::new(scene, Some(balancer.id), keys, &mut plan.problems);
+    let guarding = plan.accept(firewalls::writes(scene, ownership, balancer, &goal));
     let is_protected = guarding.is_some() && !matches!(goal, Goal::Unknown);
     if guarding.as_ref().is_none_or(|writes| !writes.is_empty()) {
         plan.needs.insert(Need::Firewalls);
@@ -140,6 +92,11 @@ fn converge(scene: &Scene<'_>, balancer: &Balancer, details: &Details, plan: &mu
     }
     if !openings.is_empty() && !matches!(goal, Goal::Open) {
         plan.needs.insert(Need::Firewalls);
+    }
+
+    // Without the event feed, a tag that takes the NodeBalancer from us would show only in the next listing.
+    if !openings.is_empty() || !closing.is_empty() || !guarding.is_empty() {
+        plan.needs.insert(Need::Balancers);
     }
 
     let closings = closing.into_iter().map(|port| on_port(port, vec![PortWrite::Close]));
@@ -202,7 +159,8 @@ fn fixed_for_life(scene: &Scene<'_>, balancer: &Balancer, path: Path) -> Vec<Pro
     problems
 }
 
-fn ingress(scene: &Scene<'_>, balancer: &Balancer, details: Option<&Details>) -> Vec<Ingress> {
+pub(super) fn ingress(scene: &Scene<'_>, balancer: &Balancer) -> Vec<Ingress> {
+    let details = scene.account.details.get(&balancer.id);
     let (wish, now) = (scene.wish, &scene.service.marks.ingress);
     let was_proxy = now.iter().any(|entry| entry.proxy);
     let proxy = wish.ports.as_ref().map_or(was_proxy, |ports| {

@@ -6,6 +6,7 @@ mod firewalls;
 mod health;
 mod keys;
 mod lifecycle;
+mod ownership;
 mod properties;
 mod stage;
 mod traffic;

@@ -23,6 +23,7 @@ pub(super) use ports::PortWish;
 use super::{
     Options, Problem, Reason,
     annotations::{Given, Lookup, Reader, boolean, id, network, word},
+    labels,
     problem::quote,
 };
 use crate::{
@@ -138,6 +139,9 @@ fn tags(options: &Options, text: &str) -> Result<Vec<String>, String> {
     let given = Vec::from_iter(text.split([',', '\n']).map(str::trim).filter(|tag| !tag.is_empty()));
     if given.len() > MAX_TAGS || given.iter().any(|tag| tag.chars().count() > Options::MAX_TAG_LENGTH) {
         return Err(format!("give at most {MAX_TAGS} tags of up to {} characters", Options::MAX_TAG_LENGTH));
+    }
+    if let Some(tag) = given.iter().find(|tag| labels::is_ownership_tag(tag)) {
+        return Err(format!("leave out {}, which says whose a NodeBalancer is", quote(tag)));
     }
     let mut seen = BTreeSet::new();
     Ok(options.common_tags().chain(given).filter(|tag| seen.insert(tag.to_lowercase())).map(String::from).collect())

@@ -2,8 +2,8 @@
 
 use std::{fmt, net::IpAddr};
 
-use super::problem::some_of;
-use crate::model::balancing::{Backend, BalancerId, Filter, FirewallId, NewBalancer, NewFirewall, PortKey, PortSpec};
+use super::{DeletableId, HeldId, OwnFirewallId, labels, problem::some_of};
+use crate::model::balancing::{Backend, Filter, FirewallId, NewBalancer, NewFirewall, PortKey, PortSpec, Service};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FirewallRef {
@@ -16,25 +16,82 @@ pub enum FirewallRef {
 pub enum Write {
     Create(Box<NewBalancer>, Option<FirewallRef>),
     Update {
-        balancer: BalancerId,
+        balancer: HeldId,
         tags: Vec<String>,
         throttle: u8,
     },
-    Delete(BalancerId),
-    Unreserve(IpAddr),
+    /// Sets the tags that say whose it is.
+    Transfer {
+        balancer: HeldId,
+        tags: Vec<String>,
+        transfer: Transfer,
+    },
+    Delete(DeletableId),
+    Unreserve(DeletableId, IpAddr),
     Port {
-        balancer: BalancerId,
+        balancer: HeldId,
         port: PortKey,
         write: PortWrite,
     },
     CreateFirewall(NewFirewall),
-    SetRules(FirewallId, Filter),
-    EnableFirewall(FirewallId),
-    DeleteFirewall(FirewallId),
+    SetRules(OwnFirewallId, Filter),
+    EnableFirewall(OwnFirewallId),
+    DeleteFirewall(OwnFirewallId),
     /// To a NodeBalancer that has none.
-    AttachFirewall(BalancerId, FirewallRef),
+    AttachFirewall(HeldId, FirewallRef),
     /// In one step, so that there is no moment without one.
-    ReplaceFirewalls(BalancerId, Vec<FirewallRef>),
+    ReplaceFirewalls(HeldId, Vec<FirewallRef>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    Adopt {
+        tag: String,
+    },
+    /// With what is kept beside the NodeBalancer.
+    Preserve {
+        address: Option<IpAddr>,
+        firewall: Option<FirewallId>,
+    },
+    /// The tag puts the successor before any other Service that asks.
+    HandOver {
+        successor: String,
+        tag: String,
+    },
+    /// The target of a move that was called off.
+    Abandon {
+        release: bool,
+    },
+}
+
+impl Transfer {
+    pub(super) fn to(successor: &Service) -> Self {
+        Self::HandOver { successor: successor.to_string(), tag: labels::held_by(successor) }
+    }
+
+    pub(super) fn tags(&self) -> Vec<String> {
+        match self {
+            Self::Adopt { tag } => vec![tag.clone()],
+            Self::HandOver { tag, .. } => vec![labels::RELEASED.into(), tag.clone()],
+            Self::Preserve { .. } | Self::Abandon { release: true } => vec![labels::RELEASED.into()],
+            Self::Abandon { release: false } => Vec::new(),
+        }
+    }
+
+    fn describe(&self, balancer: HeldId, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let id = balancer.id();
+        match self {
+            Self::Adopt { tag } => write!(f, "adopt NodeBalancer {id} with the tag {tag}"),
+            Self::HandOver { successor, .. } => write!(f, "pass NodeBalancer {id} to Service {successor}"),
+            Self::Abandon { .. } => write!(f, "let go of NodeBalancer {id}, which never served the Service"),
+            Self::Preserve { address, firewall } => {
+                write!(f, "preserve NodeBalancer {id}")?;
+                address.map_or(Ok(()), |address| write!(f, " at {address}"))?;
+                firewall.map_or(Ok(()), |firewall| write!(f, " behind firewall {firewall}"))?;
+                write!(f, " with the tag {}", labels::RELEASED)
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,9 +116,9 @@ impl Write {
     pub fn action(&self) -> &'static str {
         match self {
             Self::Create(..) => "create",
-            Self::Update { .. } => "update",
+            Self::Update { .. } | Self::Transfer { .. } => "update",
             Self::Delete(_) => "delete",
-            Self::Unreserve(_) => "unreserve",
+            Self::Unreserve(..) => "unreserve",
             Self::Port { write: PortWrite::Open(_) | PortWrite::Configure(_) | PortWrite::Close, .. } => "port",
             Self::Port { write: PortWrite::Rebuild(..), .. } => "rebuild",
             Self::Port { .. } => "backend",
@@ -69,12 +126,13 @@ impl Write {
         }
     }
 
+    pub(super) fn concerns_firewall(&self) -> bool {
+        self.action() == "firewall"
+    }
+
     /// Whether it leaves the NodeBalancer's ports, and who may reach them, as they are.
     pub fn is_routine(&self) -> bool {
-        match self {
-            Self::Port { write, .. } => !matches!(write, PortWrite::Open(_) | PortWrite::Close),
-            other => matches!(other, Self::Update { .. }),
-        }
+        matches!(self, Self::Port { write, .. } if !matches!(write, PortWrite::Open(_) | PortWrite::Close))
     }
 
     /// Whether this must be left out once an earlier write of its chain has failed.
@@ -115,8 +173,9 @@ impl fmt::Display for Write {
             Self::Update { balancer, tags, throttle } => {
                 write!(f, "set tags {tags:?} and throttle {throttle} on NodeBalancer {balancer}")
             }
+            Self::Transfer { balancer, transfer, .. } => transfer.describe(*balancer, f),
             Self::Delete(balancer) => write!(f, "delete NodeBalancer {balancer}"),
-            Self::Unreserve(ip) => write!(f, "give up the reserved address {ip}"),
+            Self::Unreserve(_, ip) => write!(f, "give up the reserved address {ip}"),
             Self::Port { balancer, port, write } => {
                 write.describe(&format!("port {port} of NodeBalancer {balancer}"), f)
             }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::Host;
 use crate::model::address::is_linode_private;
 use crate::model::balancing::{
-    Algorithm, Backend, Balancer, BalancerId, Check, Config, FirewallId, Kind, NewBalancer, PortKey, PortSettings,
-    PortSpec, Protocol, ProxyProtocol, Stickiness, Tally, VpcLink,
+    Algorithm, Backend, Balancer, BalancerId, Check, Config, FirewallId, Health, Kind, NewBalancer, PortKey,
+    PortSettings, PortSpec, Protocol, ProxyProtocol, Stickiness, Tally, VpcLink,
 };
 
 #[derive(Deserialize)]
@@ -127,6 +127,7 @@ pub struct NodeRow {
     weight: Option<u8>,
     mode: Option<String>,
     vpc_config_id: Option<u64>,
+    status: Option<String>,
 }
 
 impl NodeRow {
@@ -145,6 +146,7 @@ impl From<NodeRow> for Backend {
             port: row.address.port(),
             label: row.label.into(),
             standard: accepts && row.weight == Some(Backend::WEIGHT),
+            health: word(row.status, Health::Unknown, Health::Unknown),
         }
     }
 }

@@ -6,8 +6,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Config, PortKey, PortSpec};
+use crate::model::InstanceId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub struct BalancerId(pub u64);
 
 impl fmt::Display for BalancerId {
@@ -67,6 +68,16 @@ impl fmt::Display for Balancer {
 pub struct Details {
     pub backend_subnet: Option<u64>,
     pub configs: BTreeMap<PortKey, Config>,
+    /// Read only when it must be told whose the NodeBalancer is.
+    pub hosts: Option<Hosts>,
+}
+
+/// The Linodes that have the addresses of a NodeBalancer's backends, in its region or its backend subnet.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hosts {
+    pub linodes: BTreeMap<IpAddr, InstanceId>,
+    /// False if the token may not see every Linode.
+    pub is_complete: bool,
 }
 
 impl Details {

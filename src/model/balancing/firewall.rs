@@ -10,7 +10,7 @@ use super::{BalancerId, PortKey};
 /// In the description of each rule that we or the Go CCM write.
 pub const FIREWALL_MARKER: &str = "Created by linode-ccm";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub struct FirewallId(pub u64);
 
 impl fmt::Display for FirewallId {

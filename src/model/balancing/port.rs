@@ -16,7 +16,7 @@ use strum::{Display, EnumString};
 use super::Tally;
 
 /// TCP and UDP can share a number, and `tcp`, `http` and `https` cannot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, DeserializeFromStr, SerializeDisplay)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, DeserializeFromStr, SerializeDisplay)]
 pub struct PortKey {
     pub number: u16,
     pub udp: bool,
@@ -255,6 +255,16 @@ pub struct Backend {
     pub label: Arc<str>,
     /// It accepts traffic at [`Self::WEIGHT`].
     pub standard: bool,
+    pub health: Health,
+}
+
+/// What Linode's checks last said of a backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Health {
+    Up,
+    Down,
+    Unknown,
 }
 
 impl Backend {

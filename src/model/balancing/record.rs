@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{BalancerId, FirewallId, PortKey};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
     /// The NodeBalancer that serves it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<BalancerId>,
-    /// Of one that is about to be created, or was created under another than the usual label.
+    /// Of one that is being created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,7 +32,7 @@ pub struct Record {
 }
 
 /// An adopted NodeBalancer that is not in the status yet.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Target {
     pub id: BalancerId,
     /// These close again if the move is called off.
@@ -40,9 +40,20 @@ pub struct Target {
     pub opened: BTreeSet<PortKey>,
 }
 
+impl Target {
+    pub fn new(id: BalancerId) -> Self {
+        Self { id, opened: BTreeSet::new() }
+    }
+}
+
 impl Record {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Those that it holds, the one that serves it first.
+    pub fn balancers(&self) -> impl Iterator<Item = BalancerId> {
+        self.id.into_iter().chain(self.target_id()).chain(self.leaving.iter().copied())
     }
 
     pub fn target_id(&self) -> Option<BalancerId> {
@@ -56,7 +67,7 @@ impl Record {
 }
 
 /// A record as it stands in a condition or an annotation, with the UID of the Service that it was written for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct StoredRecord {
     pub uid: String,
     #[serde(flatten)]

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, net::IpAddr};
 
-use super::{PortKey, Record, StoredRecord};
+use super::{BalancerId, PortKey, Record, StoredRecord};
 
 pub const ANNOTATION_PREFIX: &str = "service.beta.kubernetes.io/linode-loadbalancer-";
 
@@ -37,6 +37,37 @@ pub struct Service {
     pub annotation_bytes: usize,
 }
 
+impl Service {
+    /// False for one of which only the node ports matter.
+    pub fn is_ours(&self) -> bool {
+        self.wants_balancer || self.marks.finalizer || self.marks.void_record.is_some()
+    }
+
+    pub fn has_node_port(&self, number: u16) -> bool {
+        self.ports.iter().any(|port| port.node_port == Some(number))
+    }
+
+    /// The NodeBalancer of the Service that this one may be a copy of.
+    pub fn copied_id(&self) -> Option<BalancerId> {
+        if !self.marks.record.is_empty() {
+            return None;
+        }
+        let stored = self.marks.void_record.iter().chain(&self.marks.hint);
+        stored.filter(|stored| stored.uid != self.uid).find_map(|stored| stored.record.id)
+    }
+
+    /// The hint, while it is all that the Service has: 0.2.0 wrote no other record.
+    pub fn sole_hint(&self) -> Option<&Record> {
+        let hint = self.marks.hint.as_ref()?;
+        (hint.uid == self.uid && self.marks.record.is_empty()).then_some(&hint.record)
+    }
+
+    /// A hint is believed here, since it can only keep something from being deleted.
+    pub fn has_preserved(&self, id: BalancerId) -> bool {
+        self.sole_hint().unwrap_or(&self.marks.record).preserved.contains(&id)
+    }
+}
+
 impl fmt::Display for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
@@ -51,7 +82,7 @@ pub struct ServicePort {
 }
 
 /// All that we write on a Service.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Marks {
     pub finalizer: bool,
     /// From the status condition, which no editor of the Service can write.
@@ -64,7 +95,7 @@ pub struct Marks {
 }
 
 /// One entry of `status.loadBalancer.ingress`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Ingress {
     pub hostname: Option<String>,
     pub ip: Option<IpAddr>,

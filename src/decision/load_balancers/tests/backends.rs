@@ -32,7 +32,7 @@ fn a_backend_whose_id_is_unknown_is_never_replaced_and_holds_up_no_addition() {
     stage.config("80").backends.iter_mut().for_each(|backend| backend.id = None);
     assert_eq!(verbs(&stage.set_nodes(2..=3).writes()), ["add"]);
     assert_eq!(stage.set_nodes(1..=20).writes(), [""; 0]);
-    assert!(stage.plan().lacks_details);
+    assert!(stage.plan().unread.len() == 1);
 }
 
 #[test]

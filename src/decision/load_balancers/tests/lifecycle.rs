@@ -15,7 +15,7 @@ fn a_balancer_is_found_by_record_status_or_label() {
             stage.service.marks.ingress[0].ip = None;
         },
         |stage| {
-            stage.service.marks = Marks::default();
+            stage.service.marks = Marks { finalizer: true, ..Marks::default() };
             stage.balancer().label = "earlier-prefix-0123456789ab".into();
         },
     ];
@@ -50,7 +50,11 @@ fn a_vpc_address_alone_names_no_balancer() {
     twin.hostname = own.hostname;
     twin.frontend_subnet = Some(71);
     assert_eq!(stage.plan().balancer, Some(own.id));
-    stage.unannotate("frontend-subnet-id").assert_problem(Reason::NodeBalancerInUse, "the status fits");
+    assert_eq!(stage.annotate("frontend-subnet-id", "71").plan().balancer, Some(own.id));
+    stage.balancer().label = "ccm-078cfde0c41f".into();
+    let alike = stage.account.details[&own.id].clone();
+    stage.account.details.insert(BalancerId(2), alike);
+    stage.assert_problem(Reason::NodeBalancerInUse, "the status fits");
     assert_eq!(stage.delete().writes(), [""; 0]);
 }
 
@@ -62,7 +66,7 @@ fn creation_recreation_and_release_rest_on_fresh_reads() {
     assert!(stage.plan().marks.finalizer);
     stage.settle();
     assert_eq!(needs(&stage), []);
-    assert_eq!(needs(stage.clone().delete()), [Need::Balancers, Need::Witness]);
+    assert_eq!(needs(stage.clone().delete()), [Need::Balancers]);
     stage.account.forget(BalancerId(1));
     assert_eq!(needs(&stage), [Need::Balancers, Need::Search, Need::Witness]);
     assert_eq!(needs(stage.clone().delete()), [Need::Balancers, Need::Search, Need::Witness]);
@@ -73,17 +77,18 @@ fn creation_recreation_and_release_rest_on_fresh_reads() {
 #[test]
 fn deletion_keeps_whatever_is_preserved_or_in_doubt() {
     const BOTH: &[&str] = &["delete NodeBalancer 1", "delete firewall 1001"];
+    const KEPT: &[&str] = &["preserve NodeBalancer 1 at 203.0.113.1 behind firewall 1001 with the tag ccm-released"];
     let table: &[(&str, &str, &[&str])] = &[
         ("preserve", "false", BOTH),
-        ("preserve", "True", &[]),
-        ("preserve", "yes please", &[]),
+        ("preserve", "True", KEPT),
+        ("preserve", "yes please", KEPT),
         ("retain-reserved-ipv4", "nope", BOTH),
         ("retain-reserved-ipv4", "no", &["give up the reserved address 203.0.113.1", BOTH[0], BOTH[1]]),
     ];
     for (suffix, value, expected) in table {
         let mut stage = Stage::serving(&["80"], &[("firewall-acl", OFFICE)]);
         stage.annotate(suffix, value).delete();
-        assert_eq!(stage.plan().marks.finalizer, !expected.is_empty());
+        assert!(stage.plan().marks.finalizer);
         assert_eq!(stage.settle(), *expected);
         assert_eq!(stage.service.marks, Marks::default());
     }
@@ -123,7 +128,7 @@ fn of_two_new_services_that_name_one_balancer_the_older_gets_it() {
     stage.add_balancer(5);
     for (created, wins) in [(99, false), (101, true)] {
         stage.others = vec![Service { uid: "other".into(), created, ..stage.service.clone() }];
-        assert_eq!(stage.plan().balancer.is_some(), wins);
+        assert_eq!(stage.writes().is_empty(), !wins);
     }
 }
 
@@ -139,7 +144,7 @@ fn a_move_readies_the_new_balancer_before_the_status_changes_and_the_old_one_goe
     let mut preserving = stage.clone();
     let writes = stage.settle();
     assert_eq!(writes, planned);
-    assert!(writes[0].starts_with("create firewall nb5-0123456789ab"), "{writes:?}");
+    assert!(writes[1].starts_with("create firewall ccm-2-0123456789ab"), "{writes:?}");
     assert_eq!(writes[writes.len() - 2..], ["delete NodeBalancer 1", "delete firewall 1001"]);
     assert_eq!(stage.service.marks.ingress[0].to_string(), "203.0.113.5");
     assert_eq!(stage.unannotate("nodebalancer-id").settle(), [""; 0]);
@@ -148,17 +153,23 @@ fn a_move_readies_the_new_balancer_before_the_status_changes_and_the_old_one_goe
     preserving.unannotate("preserve").delete().settle();
     assert_eq!(Vec::from_iter(preserving.account.balancers.keys()), [&BalancerId(1)]);
     assert_eq!(preserving.account.firewalls_of(BalancerId(1)).count(), 1);
-    assert_eq!(unnamed_balancers(&preserving.account, &[], &preserving.options).len(), 1);
+    assert_eq!(unnamed_balancers(&preserving.account, &Default::default(), &preserving.options).len(), 1);
 }
 
 #[test]
 fn a_move_to_a_balancer_that_cannot_serve_keeps_the_old_one() {
     let mut stage = Stage::serving(&["53/UDP"], &[("nodebalancer-type", "premium"), ("backend-subnet-id", "70")]);
     stage.add_balancer(5);
-    assert_eq!(stage.annotate("nodebalancer-id", "5").settle(), [""; 0]);
+    assert_eq!(
+        stage.annotate("nodebalancer-id", "5").settle(),
+        ["adopt NodeBalancer 5 with the tag held-by-0123456789ab"]
+    );
     assert_eq!(stage.service.marks.ingress[0].to_string(), "203.0.113.1");
     // Taking the annotation off again calls the move off.
-    assert_eq!(stage.unannotate("nodebalancer-id").settle(), [""; 0]);
+    assert_eq!(
+        stage.unannotate("nodebalancer-id").settle(),
+        ["let go of NodeBalancer 5, which never served the Service"]
+    );
     assert_eq!(stage.service.marks.record, Record { id: Some(BalancerId(1)), ..Record::default() });
 }
 

@@ -1,17 +1,20 @@
 //! A Service, its Nodes and an account in which every write succeeds.
 
-use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU64, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU64, sync::Arc, time::Duration};
 
 use crate::{
     decision::{
         Candidate, Level, Network, Source,
-        load_balancers::{Account, Member, Options, Outcome, Plan, PortWrite, Reason, Scene, Wish, Write, plan},
+        load_balancers::{
+            Account, HeldId, MOST_ROUNDS, Member, Options, Outcome, Plan, PortWrite, Reason, Scene, Wish, Write,
+            forecast, plan,
+        },
     },
     model::{
         Address, AddressType, Labels, Node, Subnet, Vpc,
         balancing::{
-            Balancer, BalancerId, Certificate, Config, Details, Firewall, FirewallId, Mode, NewBalancer, PortKey,
-            Service, ServicePort,
+            Balancer, BalancerId, Certificate, Config, Details, Firewall, FirewallId, Hosts, Mode, NewBalancer,
+            PortKey, Service, ServicePort,
         },
     },
 };
@@ -27,7 +30,9 @@ pub struct Stage {
     pub members: BTreeMap<Arc<str>, Member>,
     pub account: Account,
     pub secret: Result<Arc<Certificate>, String>,
+    pub age: Duration,
     last_id: u64,
+    last_balancer: u8,
 }
 
 /// `80` or `53/UDP`.
@@ -88,7 +93,9 @@ impl Stage {
             members: BTreeMap::new(),
             account: Account { vpcs, ..Account::default() },
             secret: Ok(certificate("aa", "")),
+            age: Duration::ZERO,
             last_id: 0,
+            last_balancer: 0,
         };
         stage.set_ports(ports).set_nodes(1..=2);
         for (suffix, value) in annotations {
@@ -139,12 +146,17 @@ impl Stage {
     }
 
     pub fn plan(&self) -> Plan {
+        self.with_scene(plan)
+    }
+
+    fn with_scene(&self, decide: impl FnOnce(&Scene<'_>) -> Plan) -> Plan {
         let wish = Wish::of(&self.service, &self.options);
-        plan(&Scene {
+        decide(&Scene {
             service: &self.service,
             wish: &wish,
             options: &self.options,
-            services: &Vec::from_iter(self.others.iter().chain([&self.service])),
+            age: self.age,
+            services: &self.others.iter().chain([&self.service]).cloned().collect(),
             members: &self.members,
             account: &self.account,
             certificates: &wish.secrets().into_iter().map(|name| (name.into(), self.secret.clone())).collect(),
@@ -152,7 +164,7 @@ impl Stage {
     }
 
     pub fn writes(&self) -> Vec<String> {
-        self.plan().writes().map(ToString::to_string).collect()
+        self.with_scene(|scene| forecast(scene, plan(scene))).writes().map(ToString::to_string).collect()
     }
 
     #[track_caller]
@@ -165,12 +177,12 @@ impl Stage {
     /// Carries out plans until one has no writes. Returns the writes.
     pub fn settle(&mut self) -> Vec<String> {
         let mut done = Vec::new();
-        for _ in 0..4 {
+        for _ in 0..MOST_ROUNDS {
             let plan = self.plan();
-            self.service.marks = plan.marks;
-            if plan.chains.is_empty() {
+            if plan.chains.is_empty() && self.service.marks == plan.marks {
                 return done;
             }
+            self.service.marks = plan.marks;
             for write in plan.chains.iter().flatten() {
                 done.push(write.to_string());
                 self.apply(write);
@@ -187,10 +199,10 @@ impl Stage {
                 let id = balancer.id;
                 self.account.apply(write, Outcome::Balancer(balancer));
                 let backend_subnet = new.backend_vpc.as_ref().map(|link| link.subnet);
-                self.account.details.insert(id, Details { backend_subnet, ..Details::default() });
+                self.account.details.insert(id, Details { backend_subnet, ..no_details() });
                 for (port, spec, backends) in new.ports.clone() {
                     for write in [PortWrite::Open(spec.clone()), PortWrite::Rebuild(spec, backends)] {
-                        self.apply(&Write::Port { balancer: id, port, write });
+                        self.apply(&Write::Port { balancer: HeldId::unchecked(id), port, write });
                     }
                 }
             }
@@ -208,22 +220,23 @@ impl Stage {
     }
 
     /// The first gets ID 1.
-    fn balancer_from(&self, new: &NewBalancer) -> Balancer {
-        let before = self.account.balancers.keys().chain(&self.service.marks.record.id).max();
+    fn balancer_from(&mut self, new: &NewBalancer) -> Balancer {
+        let highest = self.account.balancers.keys().map(|id| u8::try_from(id.0).unwrap()).max();
+        self.last_balancer = self.last_balancer.max(highest.unwrap_or(0)) + 1;
         Balancer {
             label: new.label.clone(),
             kind: new.kind,
             tags: new.tags.clone(),
             throttle: new.throttle,
             frontend_subnet: new.frontend_vpc.as_ref().map(|link| link.subnet),
-            ..empty_balancer(before.map_or(1, |id| u8::try_from(id.0).unwrap() + 1))
+            ..empty_balancer(self.last_balancer)
         }
     }
 
     /// One that somebody made by hand.
     pub fn add_balancer(&mut self, id: u8) -> &mut Balancer {
         let balancer = empty_balancer(id);
-        self.account.details.insert(balancer.id, Details::default());
+        self.account.details.insert(balancer.id, no_details());
         self.account.balancers.entry(balancer.id).or_insert(balancer)
     }
 
@@ -265,6 +278,10 @@ impl Stage {
         let mut open = self.account.details.iter().filter(|(_, details)| details.configs.contains_key(&port));
         open.any(|(id, _)| self.account.firewalls_of(*id).all(passes))
     }
+}
+
+fn no_details() -> Details {
+    Details { hosts: Some(Hosts { is_complete: true, ..Hosts::default() }), ..Details::default() }
 }
 
 fn empty_balancer(id: u8) -> Balancer {
