@@ -20,7 +20,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 pub use nodes::{KnownNode, Nodes, Settled, Standing};
-use pod_network::{Allocator, Surveyor};
+use pod_network::{Allocator, VpcCache};
 pub use queue::Queue;
 use service_watch::ServiceWatch;
 use tokio_util::sync::CancellationToken;
@@ -52,10 +52,10 @@ pub struct Shared {
     pub kube: kube::Client,
     pub metrics: Arc<Metrics>,
     pub recorder: Recorder,
-    pub inventory: Inventory,
+    pub inventory: Rc<Inventory>,
     pub nodes: Nodes,
     pub services: ServiceWatch,
-    pub surveyor: Surveyor,
+    pub vpc_cache: VpcCache,
     /// `None` unless we give Nodes their pod CIDRs.
     pub allocator: Option<Allocator>,
 }
@@ -64,13 +64,14 @@ pub struct Shared {
 pub async fn lead(context: &Context, stop: &CancellationToken) -> Drained {
     let rules = &context.settings.rules;
     let nodes = Nodes::default();
+    let inventory = Rc::new(Inventory::new(context.linode.clone()));
     let shared = Shared {
         settings: context.settings.clone(),
         kube: context.kube.clone(),
         metrics: context.metrics.clone(),
         recorder: Recorder::new(context.kube.clone(), context.identity.clone()),
-        inventory: Inventory::new(context.linode.clone()),
-        surveyor: Surveyor::new(context.linode.clone(), rules.policy.clone()),
+        vpc_cache: VpcCache::new(inventory.clone(), rules.policy.clone()),
+        inventory,
         allocator: rules.pod_network.and_then(|network| Allocator::new(network, &nodes)),
         nodes,
         services: ServiceWatch::default(),

@@ -15,6 +15,7 @@ mod read;
 mod record;
 mod stamp;
 mod store;
+mod witness;
 
 use std::{
     cell::{Ref, RefCell},
@@ -35,7 +36,7 @@ use tokio::{
 };
 
 use crate::{
-    linode::{Client, Lane},
+    linode::{Client, Error, Lane, VpcListing},
     model::InstanceId,
     subscribers::Subscribers,
 };
@@ -86,6 +87,25 @@ impl Inventory {
     pub fn want(&self, lack: Lack, lane: Lane) {
         self.wants.borrow_mut().push((lack, lane));
         self.wanted.notify_one();
+    }
+
+    /// The VPCs, as listed after `after`. All who ask at about the same time share one request.
+    pub async fn vpcs(&self, after: Stamp, lane: Lane) -> Result<Fact<Rc<VpcListing>>, Error> {
+        loop {
+            let lookup = self.store().vpcs(after).cloned();
+            match lookup {
+                Ok(listing) => return Ok(listing),
+                Err(lack) => self.read(lack, lane).await?,
+            }
+        }
+    }
+
+    /// Waits until the [`Driver`] has answered a read. The answer may be older than `lack` asks, so look it up again.
+    async fn read(&self, lack: Lack, lane: Lane) -> Result<(), Error> {
+        let (mut news, read) = (self.subscribe(), lack.read.clone());
+        self.want(lack, lane);
+        while !matches!(news.recv().await, Some(News::Answered(answered)) if answered == read) {}
+        self.store().failure(&read).map_or(Ok(()), |failure| Err(failure.error.clone()))
     }
 
     pub fn subscribe(&self) -> UnboundedReceiver<News> {

@@ -37,5 +37,5 @@ pub use scope::Scope;
 pub use token::{Token, TokenError};
 pub use transport::{Reply, Transport, TransportError};
 pub use turn::Turn;
-pub use wire::{Event, Vlan};
+pub use wire::Event;
 pub use writes::Written;

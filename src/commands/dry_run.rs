@@ -52,7 +52,7 @@ pub enum Error {
 type Results = BTreeMap<Arc<str>, (Rc<Node>, Assessment)>;
 
 pub(super) struct DryRun {
-    pub inventory: Inventory,
+    pub inventory: Rc<Inventory>,
     pub linode: Rc<linode::Client>,
     pub rules: Rules,
     pub kube: kube::Client,
@@ -71,13 +71,22 @@ impl DryRun {
         // The controller would go on to wait out the grace; that does not change the outcome.
         let rules = Rules { deletion_grace: Duration::ZERO, ..settings.rules.clone() };
         let linode = Rc::new(linode::Client::new(connection)?);
-        let inventory = Inventory::new(linode.clone());
+        let inventory = Rc::new(Inventory::new(linode.clone()));
         let (results, others) = tokio::select! {
             biased;
             results = assess_among_others(&kube, &inventory, &rules, only) => results?,
             () = Driver::one_off(&inventory).run() => unreachable!("the driver never returns"),
         };
         Ok(Self { inventory, linode, rules, kube, settings, origin, results, others })
+    }
+
+    /// Runs something that awaits the inventory, which makes no request by itself.
+    pub async fn reading<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            result = work => result,
+            () = Driver::one_off(&self.inventory).run() => unreachable!("the driver never returns"),
+        }
     }
 
     pub fn results(&self) -> impl Iterator<Item = (&Node, &Assessment)> {

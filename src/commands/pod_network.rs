@@ -11,12 +11,13 @@ use super::{
 use crate::{
     controllers::{
         node::{Assessment, Outcome},
-        pod_network::{Surveyor, ipv6_block},
+        pod_network::{VpcCache, ipv6_block},
     },
     decision::pod_network::{
         BlockSizes, NoBlock, NoRoute, PodNetwork, Pool, Seniority,
         routes::{Demand, Resident, Route, Router},
     },
+    inventory::Stamp,
     linode::Lane,
     model::{InstanceId, Interfaces, Node, Provider, node::NetworkCondition, vpc::Holder},
 };
@@ -48,18 +49,18 @@ impl Preview {
         let mut members: Vec<_> = assessed.chain(run.others().filter_map(|node| member(run, node, None))).collect();
         members.sort_by_key(|member| (member.node.created, &member.node.name));
 
-        let surveyor = Surveyor::new(run.linode.clone(), run.rules.policy.clone());
+        let vpc_cache = VpcCache::new(run.inventory.clone(), run.rules.policy.clone());
         let subnets = members.iter().filter_map(|member| member.interfaces.as_ref()).flat_map(Interfaces::subnets);
-        surveyor.add_vpcs_of_node(subnets.map(|subnet| subnet.vpc));
-        surveyor.refresh(surveyor.now(), Lane::FollowUp).await?;
+        vpc_cache.add_vpcs_of_node(subnets.map(|subnet| subnet.vpc));
+        run.reading(vpc_cache.refresh(Stamp::ANY, Lane::FollowUp)).await?;
 
         let mut preview = Self::default();
         if let Some(sizes) = network.allocation {
-            preview.pod_cidrs = Some(allocate(run, &surveyor, network, sizes, &mut members).await?);
+            preview.pod_cidrs = Some(allocate(run, &vpc_cache, network, sizes, &mut members).await?);
         }
         if network.routes {
             let router =
-                Router { cluster: network.cluster_cidr, policy: &run.rules.policy, survey: &surveyor.survey() };
+                Router { cluster: network.cluster_cidr, policy: &run.rules.policy, survey: &vpc_cache.survey() };
             preview.routes = Some(route(run, &router, &members));
         }
         Ok(preview)
@@ -115,7 +116,7 @@ fn member<'a>(run: &DryRun, node: &'a Node, assessment: Option<&Assessment>) -> 
 
 async fn allocate(
     run: &DryRun,
-    surveyor: &Surveyor,
+    vpc_cache: &VpcCache,
     network: PodNetwork,
     sizes: BlockSizes,
     members: &mut [Member<'_>],
@@ -133,11 +134,11 @@ async fn allocate(
         };
         let mut ipv6 = Ok(None);
         if let Some(size) = sizes.ipv6 {
-            let block = ipv6_block(Some(&run.linode), surveyor, &run.rules.policy, member.instance, interfaces, size);
+            let block = ipv6_block(Some(&run.linode), vpc_cache, &run.rules.policy, member.instance, interfaces, size);
             ipv6 = block.await?.map(Some).ok_or(NoBlock::NoIpv6Range(member.instance));
         }
         let blocks = ipv6.and_then(|ipv6| {
-            member.pod_cidr = pool.take(|block| surveyor.obstacle(block));
+            member.pod_cidr = pool.take(|block| vpc_cache.obstacle(block));
             let ipv4 = member.pod_cidr.ok_or(NoBlock::Exhausted { cluster: network.cluster_cidr, size: sizes.ipv4 })?;
             Ok([ipv4.into()].into_iter().chain(ipv6.map(IpNet::V6)).collect::<Vec<_>>())
         });

@@ -10,12 +10,12 @@ mod ledger;
 mod ranges;
 mod read_ahead;
 pub mod routes;
-mod surveyor;
+mod vpc_cache;
 
 use std::time::Duration;
 
 pub use allocator::{Allocator, ipv6_block};
-pub use surveyor::Surveyor;
+pub use vpc_cache::VpcCache;
 
 use crate::runtime::Backoff;
 

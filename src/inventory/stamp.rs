@@ -24,6 +24,11 @@ impl Stamp {
         Self { nanos: self.nanos.saturating_add(nanos(duration)), ..self }
     }
 
+    /// Under the same token, so it is never older than [`Self::start_of_token`].
+    pub fn minus(self, duration: Duration) -> Self {
+        Self { nanos: self.nanos.saturating_sub(nanos(duration)), ..self }
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.nanos.saturating_sub(earlier.nanos))
     }

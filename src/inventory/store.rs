@@ -5,6 +5,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     net::IpAddr,
+    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -45,7 +46,7 @@ pub struct Store {
     spares: VecDeque<(Stamp, InstanceId)>,
     findings: BTreeMap<Read, Fact<Finding>>,
     vlans: Option<Fact<VlanListing>>,
-    vpcs: Option<Fact<VpcListing>>,
+    vpcs: Option<Fact<Rc<VpcListing>>>,
     restricted: Option<Fact<bool>>,
     /// The last time that events may have been missed.
     all_changed: Stamp,
@@ -81,7 +82,7 @@ impl Store {
         self.newer(self.vlans.as_ref(), Read::Vlans, after)
     }
 
-    pub fn vpcs(&self, after: Stamp) -> Result<&Fact<VpcListing>, Lack> {
+    pub fn vpcs(&self, after: Stamp) -> Result<&Fact<Rc<VpcListing>>, Lack> {
         self.newer(self.vpcs.as_ref(), Read::Vpcs, after)
     }
 
@@ -150,7 +151,7 @@ impl Store {
     }
 
     pub fn last_vpcs(&self) -> Option<&VpcListing> {
-        self.vpcs.as_ref().map(|listing| &listing.value)
+        self.vpcs.as_ref().map(|listing| &*listing.value)
     }
 
     /// Whether the instance was in a VLAN or VPC when we last looked.
@@ -179,7 +180,7 @@ impl Store {
             }
             Learned::Vpcs(listing) => {
                 let renamed = self.last_vpcs().is_none_or(|old| old.vpcs != listing.vpcs);
-                read.with(listing).put_in(&mut self.vpcs);
+                read.with(Rc::new(listing)).put_in(&mut self.vpcs);
                 return renamed.then_some(News::NetworkNames);
             }
             Learned::BootHint(id, hint) => self.track(id, read.answered).boot_hint = hint,

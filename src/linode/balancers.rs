@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{
     Client, Error, Scope, Turn, Written,
     endpoint::Endpoint,
-    paging::Listing,
+    paging::ensure_none_mentions,
     wire::balancers::{self as wire, BalancerRow, ConfigRow, Created, NodeRow, VpcLinkRow},
     writes::{Repeat, Write},
 };
@@ -54,14 +54,14 @@ fn reserved(ip: IpAddr) -> Endpoint {
 
 impl Client {
     /// Every NodeBalancer, or at least the one with this label.
-    pub async fn balancers(&self, turn: &Turn, label: Option<&str>) -> Result<Vec<Balancer>, Error> {
-        let mut balancers = Vec::new();
-        let mut keep = |rows: Vec<BalancerRow>| balancers.extend(rows.into_iter().map(Balancer::from));
+    ///
+    /// An unreadable one is left out, unless it mentions one of `clues`, such as a Service's label or address.
+    pub async fn balancers(&self, turn: &Turn, label: Option<&str>, clues: &[String]) -> Result<Vec<Balancer>, Error> {
         let filter = label.map_or(json!({}), |label| json!({ "label": label }));
-        Listing::new(self, turn, Endpoint::paged("/nodebalancers", Scope::NodeBalancers), &mut keep)
-            .all(filter)
-            .await?;
-        Ok(balancers)
+        let endpoint = Endpoint::paged("/nodebalancers", Scope::NodeBalancers);
+        let (rows, odd_rows) = self.collect_readable::<BalancerRow>(turn, endpoint, filter).await?;
+        ensure_none_mentions(&odd_rows, clues)?;
+        Ok(rows.into_iter().map(Balancer::from).collect())
     }
 
     /// `None` is Linode's own 404.

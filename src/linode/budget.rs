@@ -36,8 +36,9 @@ struct State {
     ledgers: [Ledger; 2],
     /// How many wait in [`Budget::acquire`], by bucket and lane.
     waiting: [[u32; Lane::COUNT]; 2],
-    failures_in_a_row: u32,
-    last_sent: Instant,
+    /// By lane. Each counts the lanes above it too, but none below.
+    failures_in_a_row: [u32; Lane::COUNT],
+    last_sent: [Instant; Lane::COUNT],
 }
 
 pub(super) struct Budget {
@@ -49,12 +50,14 @@ pub(super) struct Budget {
 pub(super) struct Permit {
     budget: Rc<Budget>,
     pub bucket: Bucket,
+    /// Whose share it counts against.
     pub lane: Lane,
+    waited_in: Lane,
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.budget.state.borrow_mut().ledgers[self.bucket as usize].in_flight -= 1;
+        self.budget.state.borrow_mut().ledgers[self.bucket as usize].in_flight[self.waited_in as usize] -= 1;
         self.budget.freed.notify_waiters();
     }
 }
@@ -71,7 +74,12 @@ impl Budget {
     /// Starts from the documented limits.
     pub fn new() -> Rc<Self> {
         let ledgers = [Bucket::Paged, Bucket::Single].map(|bucket| Ledger::new(bucket.documented_limit()));
-        let state = State { ledgers, waiting: Default::default(), failures_in_a_row: 0, last_sent: Instant::now() };
+        let state = State {
+            ledgers,
+            waiting: Default::default(),
+            failures_in_a_row: Default::default(),
+            last_sent: [Instant::now(); Lane::COUNT],
+        };
         Rc::new(Self { state: RefCell::new(state), freed: Notify::new() })
     }
 
@@ -97,16 +105,17 @@ impl Budget {
     fn take(self: &Rc<Self>, bucket: Bucket, lane: Lane, charged: Lane) -> Option<Permit> {
         let mut state = self.state.borrow_mut();
         let now = Instant::now();
-        let outage = state.failures_in_a_row >= OUTAGE_FAILURES && now - state.last_sent < Duration::from_secs(1);
-        let connections: u32 = state.ledgers.iter().map(|ledger| ledger.in_flight).sum();
+        let outage = state.failures_in_a_row[lane as usize] >= OUTAGE_FAILURES
+            && now - state.last_sent[lane as usize] < Duration::from_secs(1);
+        let connections: u32 = state.ledgers.iter().map(|ledger| ledger.in_flight_down_to(lane)).sum();
         let ledger = &mut state.ledgers[bucket as usize];
         if (outage && lane > Lane::Urgent) || connections >= lane.connections() || !ledger.has_room(lane, now) {
             return None;
         }
-        ledger.in_flight += 1;
+        ledger.in_flight[lane as usize] += 1;
         ledger.charge(charged, 1);
-        state.last_sent = now;
-        Some(Permit { budget: self.clone(), bucket, lane: charged })
+        state.last_sent[lane as usize..].fill(now);
+        Some(Permit { budget: self.clone(), bucket, lane: charged, waited_in: lane })
     }
 
     pub fn is_spent(&self, lane: Lane) -> bool {
@@ -117,7 +126,13 @@ impl Budget {
     pub fn record(&self, permit: &Permit, report: Option<Report>, outcome: RequestOutcome, failed: bool) -> u32 {
         let mut state = self.state.borrow_mut();
         let now = Instant::now();
-        state.failures_in_a_row = if failed { state.failures_in_a_row.saturating_add(1) } else { 0 };
+        if failed {
+            for failures in &mut state.failures_in_a_row[permit.waited_in as usize..] {
+                *failures = failures.saturating_add(1);
+            }
+        } else {
+            state.failures_in_a_row.fill(0);
+        }
         let ledger = &mut state.ledgers[permit.bucket as usize];
         if outcome != RequestOutcome::Throttled {
             ledger.count(now);
@@ -135,8 +150,11 @@ impl Budget {
     /// After a 429. One that the headers do not explain may be for a limit over both buckets, so it pauses both.
     pub fn throttled(&self, bucket: Bucket, report: Option<Report>, retry_after: Option<Duration>) {
         let now = Instant::now();
-        let until = now + retry_after.unwrap_or(EVENT_POLL_INTERVAL).clamp(Duration::from_secs(1), 2 * WINDOW);
         let ledgers = &mut self.state.borrow_mut().ledgers;
+        // `X-RateLimit-Reset` depends on our clock, so it can only lengthen the guess.
+        let reset = report.and_then(|report| report.ends_in).unwrap_or_default();
+        let pause = retry_after.unwrap_or_else(|| ledgers[bucket as usize].guess_pause(now).max(reset));
+        let until = now + pause.clamp(Duration::from_secs(1), 2 * WINDOW);
         if report.is_some_and(|report| report.remaining == 0) {
             ledgers[bucket as usize].pause(until);
         } else {

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -22,14 +22,17 @@ use super::{
     Bucket, Error, Lane, Observer, RequestOutcome, Scope, Token, TokenState, Turn,
     budget::Budget,
     endpoint::Endpoint,
-    reply::{check_status, rate_report, window_left},
+    reply::{check_status, rate_report, retry_after},
     token::Bearer,
     transport::{Http, MAX_REPLY_MIB, Reply, Transport, TransportError},
+    wire::OddRow,
 };
-use crate::{causes, runtime::drain};
+use crate::{causes, fingerprint, runtime::drain};
 
 pub(super) const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(2).with_jitter();
+
+const MOST_ODD_ROWS_LOGGED: usize = 1000;
 
 /// Where the API is, and how to prove who we are.
 pub struct Connection {
@@ -67,6 +70,8 @@ pub struct Client {
     unanswered_since: Cell<Option<Instant>>,
     /// By route, how many pages a collection had when it was last listed whole.
     pub(super) known_pages: RefCell<HashMap<&'static str, u32>>,
+    /// Fingerprints of the unreadable rows that have had their log line.
+    odd_rows: RefCell<BTreeSet<u64>>,
 }
 
 impl Client {
@@ -85,6 +90,7 @@ impl Client {
             observer: None,
             unanswered_since: Cell::new(None),
             known_pages: RefCell::default(),
+            odd_rows: RefCell::default(),
         }
     }
 
@@ -92,9 +98,9 @@ impl Client {
         Self { observer: Some(observer), ..self }
     }
 
-    /// A call whose first request can go at once, if there is budget and a connection for it.
+    /// For the inventory: a call whose first request can go at once, if there is budget and a connection for it.
     pub fn try_turn(&self, bucket: Bucket, lane: Lane) -> Option<Turn> {
-        self.budget.try_acquire(bucket, lane).map(Turn::begun)
+        self.budget.try_acquire(bucket, lane).map(|permit| Turn::begun(permit).shared_with_nodes())
     }
 
     /// Waits until a call's first request can go at once.
@@ -132,6 +138,17 @@ impl Client {
         self.unanswered_since.get().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
+    /// Once for each row, although every listing finds it again.
+    pub(super) fn log_odd_rows(&self, endpoint: &Endpoint, rows: &[OddRow]) {
+        let mut logged = self.odd_rows.borrow_mut();
+        for OddRow { name, error, .. } in rows {
+            if logged.len() < MOST_ODD_ROWS_LOGGED && logged.insert(fingerprint(&(endpoint.route, name))) {
+                let row = self.token.borrow().bearer().scrub(&format!("{name}: {error}"));
+                tracing::warn!(listing = endpoint.path, row, "left out a row that cannot be read");
+            }
+        }
+    }
+
     pub(super) async fn object<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<T, Error> {
         self.get(turn, Request::get(&endpoint), |body| serde_json::from_slice(body)).await
     }
@@ -165,7 +182,7 @@ impl Client {
             reply.as_ref().ok().filter(|_| !endpoint.has_own_limit).and_then(|reply| rate_report(reply.headers()));
         let result = reply.and_then(|reply| {
             if reply.status() == StatusCode::TOO_MANY_REQUESTS && !endpoint.has_own_limit {
-                self.budget.throttled(endpoint.bucket, report, window_left(reply.headers()));
+                self.budget.throttled(endpoint.bucket, report, retry_after(reply.headers()));
             }
             check_status(&reply, endpoint.scope, &bearer)?;
             decode(reply.body()).map_err(|error| Error::Decode(bearer.scrub(&error.to_string())))

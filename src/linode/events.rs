@@ -49,9 +49,10 @@ impl Client {
         let (endpoint, filter) = (endpoint(), filter.to_string());
         let page = async |number| {
             let request = Request { filter: Some(&filter), page: Some((number, PAGE_SIZE)), ..Request::get(&endpoint) };
-            self.get(turn, request, |body| Page::<Event>::decode(body, true)).await
+            let page = self.get(turn, request, |body| Page::<Event>::decode(body, true)).await;
+            page.inspect(|page| self.log_odd_rows(&endpoint, &page.odd))
         };
-        let Page { rows: mut events, pages } = page(1).await?;
+        let Page { rows: mut events, pages, .. } = page(1).await?;
         let EventRange::Above { above, .. } = range else { return Ok(EventPage { events, overflowed: pages > 1 }) };
         // Linode may ignore a filter, and then the pages go on for 90 days.
         let reaches_back = |events: &[Event]| events.iter().any(|event| event.id <= *above);

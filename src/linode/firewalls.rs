@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{
     Client, Error, Scope, Turn, Written,
     endpoint::Endpoint,
-    paging::Listing,
+    paging::ensure_none_mentions,
     wire::firewalls::{FirewallRow, rules_body},
 };
 use crate::model::balancing::{BalancerId, Filter, Firewall, FirewallId, NewFirewall};
@@ -22,18 +22,15 @@ fn hides_firewalls(error: &Error) -> bool {
 impl Client {
     /// Every firewall that the token may see, or at least those with one of these labels.
     pub async fn firewalls(&self, turn: &Turn, labels: &[String]) -> Result<Vec<Firewall>, Error> {
-        let mut firewalls = Vec::new();
-        let mut keep =
-            |rows: Vec<FirewallRow>| firewalls.extend(rows.into_iter().filter_map(FirewallRow::into_firewall));
         let conditions = Vec::from_iter(labels.iter().map(|label| json!({ "label": label })));
         let filter = if labels.is_empty() { json!({}) } else { json!({ "+or": conditions }) };
-        match Listing::new(self, turn, Endpoint::paged("/networking/firewalls", Scope::Firewalls), &mut keep)
-            .all(filter)
-            .await
-        {
-            Err(error) if !hides_firewalls(&error) => Err(error),
-            _ => Ok(firewalls),
-        }
+        let endpoint = Endpoint::paged("/networking/firewalls", Scope::Firewalls);
+        let (rows, odd_rows) = match self.collect_readable::<FirewallRow>(turn, endpoint, filter).await {
+            Err(error) if hides_firewalls(&error) => return Ok(Vec::new()),
+            result => result?,
+        };
+        ensure_none_mentions(&odd_rows, labels)?;
+        Ok(rows.into_iter().filter_map(FirewallRow::into_firewall).collect())
     }
 
     /// `None` is Linode's own 404.

@@ -9,10 +9,17 @@ use strum::EnumCount;
 use tokio::time::Instant;
 
 use super::{EVENT_POLL_INTERVAL, Lane};
+use crate::backoff;
 
 pub(super) const WINDOW: Duration = Duration::from_secs(60);
 /// Requests in flight until a reply tells us how much of a new window others have spent.
 const PROBES: u32 = 8;
+/// What the lanes below keep free for Nodes that have yet to join, and for changes that users have yet to make.
+const NODE_REQUESTS_PER_MINUTE: u32 = 40;
+const CHANGE_REQUESTS_PER_MINUTE: u32 = 20;
+/// For a 429 that does not say how long to wait. It doubles while they keep coming.
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// The event polls of a minute must fit into a limit that was learned.
 const LOWEST_LEARNED_LIMIT: u32 = 20;
 
@@ -44,9 +51,14 @@ impl Window {
     }
 
     fn floor(&self, lane: Lane, now: Instant) -> u32 {
-        let polls_left = self.ends.saturating_duration_since(now).as_secs() / EVENT_POLL_INTERVAL.as_secs() + 2;
-        let polls = u32::try_from(polls_left).unwrap_or(u32::MAX).min(self.limit / 4);
+        let seconds_left = u32::try_from(self.ends.saturating_duration_since(now).as_secs()).unwrap_or(u32::MAX);
+        let poll_interval = u32::try_from(EVENT_POLL_INTERVAL.as_secs()).unwrap_or(u32::MAX);
+        let polls = (seconds_left / poll_interval + 2).min(self.limit / 4);
         let share = |percent: u32| self.limit.saturating_mul(percent) / 100;
+        // What is kept for later shrinks as the window runs out, so that none of it goes to waste.
+        let still_to_come = |per_minute: u32| per_minute.min(share(per_minute / 2)) * seconds_left.min(60) / 60;
+        let for_nodes = polls + share(10) + still_to_come(NODE_REQUESTS_PER_MINUTE);
+        let for_changes = for_nodes + share(2) + still_to_come(CHANGE_REQUESTS_PER_MINUTE);
         let within_a_tenth = self.by_lane[lane as usize] < share(10).max(1);
         match lane {
             Lane::EventPoll => 0,
@@ -55,8 +67,10 @@ impl Window {
             Lane::FollowUp => polls + share(10),
             Lane::Retry | Lane::Recheck if within_a_tenth => polls + share(10),
             Lane::Retry | Lane::Recheck => self.limit,
+            Lane::Change => for_nodes,
+            Lane::Backends => for_changes,
             // A tenth goes on even when other programs use more than half.
-            Lane::Background if within_a_tenth => polls + share(20),
+            Lane::Background if within_a_tenth => for_changes.max(polls + share(20)),
             Lane::Background => polls + share(50),
         }
     }
@@ -79,12 +93,22 @@ pub(super) struct Ledger {
     /// Our own count, which binds unless the headers have proved enough.
     counted: Option<Window>,
     paused_until: Option<Instant>,
-    pub in_flight: u32,
+    /// How many pauses in a row have been guesses.
+    guessed_pauses: u32,
+    pub in_flight: [u32; Lane::COUNT],
 }
 
 impl Ledger {
     pub fn new(documented: u32) -> Self {
-        Self { documented, source: Source::Docs, reported: Vec::new(), counted: None, paused_until: None, in_flight: 0 }
+        Self {
+            documented,
+            source: Source::Docs,
+            reported: Vec::new(),
+            counted: None,
+            paused_until: None,
+            guessed_pauses: 0,
+            in_flight: Default::default(),
+        }
     }
 
     fn windows(&self, now: Instant) -> impl Iterator<Item = &Window> {
@@ -93,12 +117,23 @@ impl Ledger {
     }
 
     pub fn has_room(&self, lane: Lane, now: Instant) -> bool {
-        self.has_budget(lane, now) && (self.in_flight < PROBES || self.windows(now).next().is_some())
+        let most_in_flight = match self.windows(now).next() {
+            _ if self.guessed_pauses > 0 => 1,
+            None => PROBES,
+            Some(_) => u32::MAX,
+        };
+        self.has_budget(lane, now) && self.in_flight_down_to(lane) < most_in_flight
+    }
+
+    /// Lower lanes do not count, so that their slow requests never hold up a higher one.
+    pub fn in_flight_down_to(&self, lane: Lane) -> u32 {
+        self.in_flight[..=lane as usize].iter().sum()
     }
 
     pub fn has_budget(&self, lane: Lane, now: Instant) -> bool {
+        let in_flight: u32 = self.in_flight.iter().sum();
         self.paused_until.is_none_or(|until| until <= now)
-            && self.windows(now).all(|window| window.remaining() > self.in_flight + window.floor(lane, now))
+            && self.windows(now).all(|window| window.remaining() > in_flight + window.floor(lane, now))
     }
 
     pub fn remaining(&self, now: Instant) -> u32 {
@@ -115,6 +150,7 @@ impl Ledger {
 
     /// Counts a request that got past the rate limit.
     pub fn count(&mut self, now: Instant) {
+        self.guessed_pauses = 0;
         if self.counted.take_if(|window| window.ends <= now).is_some()
             && let Source::Throttling(limit) = &mut self.source
         {
@@ -148,6 +184,16 @@ impl Ledger {
         if let Some(window) = self.counted.take_if(|window| window.ends > now && window.used >= least) {
             self.source = Source::Throttling(window.used);
         }
+    }
+
+    /// For a 429 without `Retry-After`. One request then finds out whether the limit has ended.
+    pub fn guess_pause(&mut self, now: Instant) -> Duration {
+        // The requests that were in flight together all get a 429, which counts once.
+        if let Some(until) = self.paused_until.filter(|until| *until > now) {
+            return until - now;
+        }
+        self.guessed_pauses = self.guessed_pauses.saturating_add(1);
+        backoff::delay(FIRST_PAUSE, LONGEST_PAUSE, self.guessed_pauses - 1)
     }
 
     pub fn pause(&mut self, until: Instant) {

@@ -6,7 +6,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Client, Error, Turn, client::Request, endpoint::Endpoint, wire::Page};
+use super::{
+    Client, Error, Turn,
+    client::Request,
+    endpoint::Endpoint,
+    wire::{OddRow, Page},
+};
 
 pub(super) const PAGE_SIZE: u32 = 500;
 const MAX_PAGES: u32 = 400;
@@ -29,21 +34,53 @@ pub(super) struct Listing<'a, T> {
     /// Part of every request's filter.
     base: Value,
     skip_odd_rows: bool,
+    odd_rows: RefCell<Vec<OddRow>>,
     on_page: RefCell<&'a mut dyn FnMut(Vec<T>)>,
 }
 
 impl Client {
-    /// Every row of a collection.
+    /// Every row of a collection that belongs to one object. An unreadable row fails the read of that object.
     pub(super) async fn collect<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<Vec<T>, Error> {
         let mut rows = Vec::new();
         Listing::new(self, turn, endpoint, &mut |page| rows.extend(page)).all(json!({})).await?;
         Ok(rows)
     }
+
+    /// The rows of an account-wide collection that pass `filter` and can be read, and those that cannot.
+    pub(super) async fn collect_readable<T: DeserializeOwned>(
+        &self,
+        turn: &Turn,
+        endpoint: Endpoint,
+        filter: Value,
+    ) -> Result<(Vec<T>, Vec<OddRow>), Error> {
+        let mut rows = Vec::new();
+        let mut keep = |page| rows.extend(page);
+        let listing = Listing::new(self, turn, endpoint, &mut keep).skipping_odd_rows();
+        listing.all(filter).await?;
+        let odd_rows = listing.odd_rows.into_inner();
+        Ok((rows, odd_rows))
+    }
+}
+
+/// Fails if a row that was left out mentions one of `clues`, since it may be the very one that is looked for.
+pub(super) fn ensure_none_mentions(odd_rows: &[OddRow], clues: &[String]) -> Result<(), Error> {
+    match clues.iter().find(|clue| odd_rows.iter().any(|row| row.text.contains(*clue))) {
+        Some(clue) => Err(Error::Decode(format!("the row with {clue:?} is unreadable; the log says why"))),
+        None => Ok(()),
+    }
 }
 
 impl<'a, T: DeserializeOwned> Listing<'a, T> {
     pub fn new(client: &'a Client, turn: &'a Turn, endpoint: Endpoint, on_page: &'a mut dyn FnMut(Vec<T>)) -> Self {
-        Self { client, turn, endpoint, base: json!({}), skip_odd_rows: false, on_page: RefCell::new(on_page) }
+        Self {
+            client,
+            turn,
+            endpoint,
+            base: json!({}),
+            skip_odd_rows: false,
+            odd_rows: RefCell::default(),
+            on_page: RefCell::new(on_page),
+        }
     }
 
     /// `base` is a filter or an order that holds for every request.
@@ -116,6 +153,8 @@ impl<'a, T: DeserializeOwned> Listing<'a, T> {
             if page.pages > MAX_PAGES {
                 return Err(Error::TooManyPages(MAX_PAGES));
             }
+            self.client.log_odd_rows(&self.endpoint, &page.odd);
+            self.odd_rows.borrow_mut().extend(page.odd);
             self.on_page.borrow_mut()(page.rows);
             Ok(page.pages)
         };

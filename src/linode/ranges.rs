@@ -1,6 +1,6 @@
 //! The ranges that are routed to VPC interfaces.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use http::Method;
@@ -8,10 +8,10 @@ use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::{
-    Client, Error, Scope, Turn, Written,
+    Client, Error, Scope, Turn, VpcListing, Written,
     endpoint::Endpoint,
     paging::Listing,
-    wire::ranges::{self, InstanceUse, UseRow, VpcLayout, VpcUse, WrittenInterface},
+    wire::ranges::{self, InstanceUse, UseRow, VpcUse, WrittenInterface},
     writes::{Repeat, Write},
 };
 use crate::model::{
@@ -28,34 +28,39 @@ impl Client {
         self.object::<InstanceUse>(turn, endpoint).await.map(Vec::from)
     }
 
-    /// Surveys the VPCs that `pick` chooses. Those in `likely` are read beside the names, which saves a round trip.
+    /// Surveys the VPCs that `pick` chooses. Those in `likely` are read beside `listing`, which saves a round trip.
     pub async fn survey(
         &self,
         turn: &Turn,
+        listing: impl Future<Output = Result<Rc<VpcListing>, Error>>,
         likely: &BTreeSet<u64>,
         pick: impl Fn(&Vpc) -> bool,
     ) -> Result<Survey, Error> {
         let used = RefCell::new(VpcUse::default());
-        let layouts = self.collect::<VpcLayout>(turn, Endpoint::paged("/vpcs", None));
-        let (layouts, head_start) = futures::join!(layouts, self.list_use(turn, likely.iter().copied(), &used));
-        let layouts = layouts?;
-        let picked: Vec<_> = layouts.iter().filter(|layout| pick(&layout.names())).collect();
-        let unread = picked.iter().map(|layout| layout.id).filter(|id| head_start.is_err() || !likely.contains(id));
+        let (listing, head_start) = futures::join!(listing, self.list_use(turn, likely.iter().copied(), &used));
+        let listing = listing?;
+        let picked = Vec::from_iter(listing.vpcs.iter().filter(|vpc| pick(vpc)).map(|vpc| vpc.id));
+        let unread = picked.iter().copied().filter(|id| head_start.is_err() || !likely.contains(id));
         let listed = self.list_use(turn, unread, &used).await;
         let mut used = used.into_inner();
         match listed {
             Err(Error::MissingScope(_)) => {
-                let members: BTreeSet<_> = picked.iter().flat_map(|layout| layout.instances()).collect();
+                let members: BTreeSet<_> =
+                    listing.members.iter().filter(|(_, vpc)| picked.contains(vpc)).map(|(id, _)| *id).collect();
                 let read = async |id| match self.vpc_interfaces(turn, id).await {
                     // It was deleted meanwhile, or the token's user has no grant on it.
                     Err(Error::NotFound | Error::Forbidden(_)) => Ok((id, Vec::new())),
+                    Err(error @ Error::Decode(_)) => {
+                        tracing::warn!(%error, "left out the VPC ranges of Linode {id}");
+                        Ok((id, Vec::new()))
+                    }
                     result => result.map(|interfaces| (id, interfaces)),
                 };
                 used.instances = stream::iter(members).map(read).buffer_unordered(PARALLEL_READS).try_collect().await?;
             }
             result => result?,
         }
-        Ok(ranges::survey(&layouts, used))
+        Ok(ranges::survey(&listing, used))
     }
 
     async fn list_use(
@@ -74,6 +79,7 @@ impl Client {
                 }
             };
             Listing::new(self, turn, Endpoint::paged("/vpcs/{id}/ips", Scope::Ips).at(vpc), &mut keep)
+                .skipping_odd_rows()
                 .all(json!({}))
                 .await
         };

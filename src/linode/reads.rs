@@ -6,10 +6,11 @@ use std::{
     sync::Arc,
 };
 
+use ipnet::Ipv4Net;
 use serde_json::json;
 
-use super::{Client, Coverage, Error, Scope, Turn, Vlan, endpoint::Endpoint, paging::Listing, wire};
-use crate::model::{Generation, Instance, InstanceId, Interface, Interfaces, Routes, Vpc};
+use super::{Client, Coverage, Error, Scope, Turn, endpoint::Endpoint, paging::Listing, wire};
+use crate::model::{Generation, Instance, InstanceId, Interface, Interfaces, Routes, Subnet, Vpc};
 
 const INSTANCES: &str = "/linode/instances";
 
@@ -25,17 +26,8 @@ pub enum Condition {
 pub struct VlanListing {
     pub labels: BTreeSet<String>,
     pub members: BTreeSet<InstanceId>,
-}
-
-impl FromIterator<Vlan> for VlanListing {
-    fn from_iter<I: IntoIterator<Item = Vlan>>(vlans: I) -> Self {
-        let mut listing = Self::default();
-        for vlan in vlans {
-            listing.labels.insert(vlan.label);
-            listing.members.extend(vlan.linodes);
-        }
-        listing
-    }
+    /// A row could not be read, so absence from this listing proves nothing.
+    pub has_gaps: bool,
 }
 
 #[derive(Debug, Default)]
@@ -45,6 +37,11 @@ pub struct VpcListing {
     pub members: BTreeSet<(InstanceId, u64)>,
     /// The config profile of each instance that has an active VPC interface on one.
     pub booted_profiles: BTreeMap<InstanceId, u64>,
+    pub subnets: Vec<(Subnet, Ipv4Net)>,
+    /// The range of each NodeBalancer, with the ID of its VPC and its own.
+    pub balancer_ranges: Vec<(u64, Ipv4Net, u64)>,
+    /// A row could not be read, so absence from this listing proves nothing.
+    pub has_gaps: bool,
 }
 
 impl VpcListing {
@@ -131,12 +128,25 @@ impl Client {
         self.object::<wire::Ips>(turn, endpoint).await.map(Routes::from)
     }
 
-    pub async fn vlans(&self, turn: &Turn) -> Result<Vec<Vlan>, Error> {
-        self.collect(turn, Endpoint::paged("/networking/vlans", Scope::Linodes)).await
+    /// Only the VLANs whose label `is_wanted`.
+    pub async fn vlans(&self, turn: &Turn, is_wanted: impl Fn(&str) -> bool) -> Result<VlanListing, Error> {
+        let endpoint = Endpoint::paged("/networking/vlans", Scope::Linodes);
+        let (vlans, odd_rows) = self.collect_readable::<wire::Vlan>(turn, endpoint, json!({})).await?;
+        let mut listing = VlanListing { has_gaps: !odd_rows.is_empty(), ..VlanListing::default() };
+        for vlan in vlans.into_iter().filter(|vlan| is_wanted(&vlan.label)) {
+            listing.labels.insert(vlan.label);
+            listing.members.extend(vlan.linodes);
+        }
+        Ok(listing)
     }
 
+    /// A controller asks the inventory instead, which shares one listing among all.
     pub async fn vpcs(&self, turn: &Turn) -> Result<VpcListing, Error> {
-        self.collect(turn, Endpoint::paged("/vpcs", None)).await.map(wire::from_vpcs)
+        let endpoint = Endpoint::paged("/vpcs", None);
+        let (rows, odd_rows) = self.collect_readable(turn, endpoint.clone(), json!({})).await?;
+        let (listing, odd_ranges) = wire::from_vpcs(rows);
+        self.log_odd_rows(&endpoint, &odd_ranges);
+        Ok(VpcListing { has_gaps: !odd_rows.is_empty(), ..listing })
     }
 
     /// The VPC addresses of at least these instances. An unreadable row is left out, so absence proves nothing.

@@ -54,8 +54,12 @@ pub(super) fn rate_report(headers: &HeaderMap) -> Option<Report> {
 }
 
 /// `Retry-After` comes with every reply and does not depend on our clock.
-pub(super) fn window_left(headers: &HeaderMap) -> Option<Duration> {
-    number(headers, "Retry-After").map(Duration::from_secs).or_else(|| {
+pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    number(headers, "Retry-After").map(Duration::from_secs)
+}
+
+fn window_left(headers: &HeaderMap) -> Option<Duration> {
+    retry_after(headers).or_else(|| {
         let reset = Duration::from_secs(number(headers, "X-RateLimit-Reset")?);
         reset.checked_sub(SystemTime::UNIX_EPOCH.elapsed().ok()?)
     })

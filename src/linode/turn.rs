@@ -20,10 +20,13 @@ impl Turn {
         Self { lane, waits_in: lane, first: Cell::new(None) }
     }
 
-    /// A Node may come to depend on a read that is under way, so its later requests wait in no slow lane.
     pub(super) fn begun(first: Permit) -> Self {
-        let lane = first.lane;
-        Self { lane, waits_in: lane.clamp(Lane::Urgent, Lane::FollowUp), first: Cell::new(Some(first)) }
+        Self { lane: first.lane, waits_in: first.lane, first: Cell::new(Some(first)) }
+    }
+
+    /// A Node may come to depend on this call while it is under way, so its later requests wait in no slow lane.
+    pub(super) fn shared_with_nodes(self) -> Self {
+        Self { waits_in: self.lane.clamp(Lane::Urgent, Lane::FollowUp), ..self }
     }
 
     pub(super) fn is_retry(&self) -> bool {

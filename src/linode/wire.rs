@@ -29,7 +29,26 @@ const QUOTED_BYTES: usize = 64;
 
 pub struct Page<T> {
     pub rows: Vec<T>,
+    pub odd: Vec<OddRow>,
     pub pages: u32,
+}
+
+/// A row, or a part of one, that cannot be decoded.
+#[derive(Debug)]
+pub struct OddRow {
+    /// Its ID and label, as far as they can be told.
+    pub name: String,
+    pub error: String,
+    pub text: String,
+}
+
+impl OddRow {
+    fn new(text: &str, error: &serde_json::Error) -> Self {
+        let row: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+        let fields =
+            ["id", "label", "linode_id"].into_iter().filter_map(|key| Some(format!("{key} {}", row.get(key)?)));
+        Self { name: Vec::from_iter(fields).join(", "), error: error.to_string(), text: text.into() }
+    }
 }
 
 impl<T: DeserializeOwned> Page<T> {
@@ -41,8 +60,15 @@ impl<T: DeserializeOwned> Page<T> {
             pages: u32,
         }
         let Envelope { data, pages } = serde_json::from_slice(body)?;
-        let rows = data.iter().map(|row| serde_json::from_str(row.get())).filter(|row| row.is_ok() || !skip_odd_rows);
-        Ok(Self { rows: rows.collect::<Result<_, _>>()?, pages })
+        let mut page = Self { rows: Vec::with_capacity(data.len()), odd: Vec::new(), pages };
+        for text in data.into_iter().map(RawValue::get) {
+            match serde_json::from_str(text) {
+                Ok(row) => page.rows.push(row),
+                Err(error) if skip_odd_rows => page.odd.push(OddRow::new(text, &error)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(page)
     }
 }
 

@@ -416,3 +416,19 @@ async fn absence_from_a_network_listing_removes_nothing_until_the_interfaces_con
     scenario.world.becomes("node-2", &[], PUBLIC_2).await?;
     scenario.gives(&["192.168.200.1"], PUBLIC_1).await.map(drop)
 }
+
+#[tokio::test]
+async fn absence_from_a_listing_with_an_unreadable_row_puts_no_node_on_its_public_address() -> Result<()> {
+    let world = World::new().await?;
+    // Enough for a wave, which rests on the listings.
+    for id in 1..=20 {
+        world.linode.add(Instance::new(id).on_vlan(&format!("10.9.0.{id}/24")));
+    }
+    let vlans = serde_json::json!({"pages": 1, "data": [{"label": "k8s", "linodes": "many"}]});
+    world.linode.fail(move |request| (request.path == "/networking/vlans").then(|| Fault::body(&vlans)));
+    world.register_all((1..=20).map(|id| crate::support::NodeFixture::new(&format!("node-{id}")))).await?;
+    let controller = world.start(&[])?;
+
+    world.becomes("node-1", &["10.9.0.1"], PUBLIC_1).await?;
+    controller.logs("left out a row that cannot be read").await
+}

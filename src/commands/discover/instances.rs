@@ -89,20 +89,25 @@ impl Finder<'_> {
 
     /// The instances whose interfaces bear on the answer. `None` when the listings cannot tell.
     async fn members(&self) -> Result<Option<HashSet<InstanceId>>, linode::Error> {
-        let vlans =
-            async { if self.kind == Kind::VpcV4 { Ok(Vec::new()) } else { self.client.vlans(&Self::turn()).await } };
+        let vlans = async {
+            if self.kind == Kind::VpcV4 {
+                Ok(Default::default())
+            } else {
+                self.client.vlans(&Self::turn(), |label| self.is_wanted_vlan(label)).await
+            }
+        };
         let vpcs = async {
             if self.kind == Kind::VlanV4 { Ok(Default::default()) } else { self.client.vpcs(&Self::turn()).await }
         };
         let (vlans, vpcs) =
             match futures::try_join!(vlans, vpcs, async { self.client.is_restricted(&Self::turn()).await }) {
+                Ok((vlans, vpcs, _)) if vlans.has_gaps || vpcs.has_gaps => return Ok(None),
                 Ok((vlans, vpcs, false)) => (vlans, vpcs),
                 // A restricted user's listings leave out the networks that it has no grant on.
                 Ok((_, _, true)) | Err(linode::Error::Forbidden(_)) => return Ok(None),
                 Err(error) => return Err(error),
             };
-        let in_vlans = vlans.into_iter().filter(|vlan| self.is_wanted_vlan(&vlan.label)).flat_map(|vlan| vlan.linodes);
-        Ok(Some(in_vlans.chain(vpcs.members.into_iter().map(|(id, _)| id)).collect()))
+        Ok(Some(vlans.members.into_iter().chain(vpcs.members.into_iter().map(|(id, _)| id)).collect()))
     }
 
     /// `listed` says that the account's listings can be relied on.

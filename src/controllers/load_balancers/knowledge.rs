@@ -169,7 +169,7 @@ impl<'a> Knowledge<'a> {
         // Only a new NodeBalancer depends on the VPCs, and its plan asks for them again.
         let vpcs = async { names_vpc && self.list_vpcs().await.is_ok() };
         let (balancers, firewalls, _) =
-            futures::join!(self.client.balancers(&read.turn, None), self.client.firewalls(&read.turn, &[]), vpcs);
+            futures::join!(self.client.balancers(&read.turn, None, &[]), self.client.firewalls(&read.turn, &[]), vpcs);
         let result = balancers.and_then(|balancers| {
             let firewalls = firewalls?;
             let mut rows = BTreeMap::from_iter(self.account().balancers.keys().map(|id| (*id, None)));
@@ -297,10 +297,13 @@ impl<'a> Knowledge<'a> {
         let read = self.begin(Lane::FollowUp);
         // Linode cannot filter by hostname.
         let label = service.marks.record.label.clone().or_else(|| labels::for_balancer(service, self.options).next());
+        let addresses =
+            service.marks.ingress.iter().flat_map(|it| [it.hostname.clone(), it.ip.map(|ip| ip.to_string())]);
+        let clues = Vec::from_iter(addresses.flatten().chain(label.clone()));
         let label = label.filter(|_| service.marks.ingress.is_empty());
         let labels = Vec::from_iter(labels::for_firewall(service, self.options).take(FIREWALL_LABELS_SEARCHED));
         let (balancers, firewalls) = futures::try_join!(
-            self.client.balancers(&read.turn, label.as_deref()),
+            self.client.balancers(&read.turn, label.as_deref(), &clues),
             self.client.firewalls(&read.turn, &labels)
         )?;
         for balancer in balancers {

@@ -11,12 +11,12 @@ use futures::{StreamExt, stream};
 use ipnet::{IpNet, Ipv6Net};
 use tokio::{
     sync::{Mutex, mpsc::UnboundedReceiver, watch},
-    time::{Instant, timeout},
+    time::timeout,
 };
 
 use super::{
     ledger::{Ledger, may_await_block},
-    surveyor::{Edition, Surveyor},
+    vpc_cache::VpcCache,
 };
 use crate::{
     controllers::{Nodes, Shared, Standing},
@@ -24,13 +24,14 @@ use crate::{
         Policy,
         pod_network::{BlockSizes, NoBlock, PodNetwork, Pool, ipv6},
     },
+    inventory::Stamp,
     kubernetes::{self, pod_network::fence},
     linode::{self, Lane, Turn},
     model::{InstanceId, Interfaces, Node},
 };
 
 /// How long a Node's initialization waits for its blocks.
-const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_OFFER_WAIT: Duration = Duration::from_secs(2);
 /// A survey that began after a Node appeared serves that Node for this long.
 const SURVEY_SERVES: Duration = Duration::from_secs(5);
 
@@ -64,9 +65,9 @@ struct State {
     /// Nodes that an earlier leader's block could still reach, with the version that its write needs.
     unfenced: BTreeMap<Arc<str>, Box<str>>,
     /// When Nodes without blocks appeared.
-    appeared: BTreeMap<Arc<str>, (Edition, Instant)>,
+    appeared: BTreeMap<Arc<str>, Stamp>,
     /// The survey under which the pool last began its pass.
-    pass_began: Edition,
+    pass_began: Stamp,
 }
 
 impl Allocator {
@@ -78,7 +79,7 @@ impl Allocator {
             changes: nodes.subscribe(),
             unfenced: BTreeMap::new(),
             appeared: BTreeMap::new(),
-            pass_began: Edition::default(),
+            pass_began: Stamp::ANY,
         };
         let is_open = watch::Sender::new(false);
         Some(Self { network, sizes, state: state.into(), is_open, fencing: Mutex::new(()), is_stalled: false.into() })
@@ -98,7 +99,7 @@ impl Allocator {
             if !node.pod_cidrs.is_empty() {
                 state.appeared.remove(&name);
             } else if !state.ledger.knows(node) {
-                state.appeared.insert(name.clone(), (shared.surveyor.now(), Instant::now()));
+                state.appeared.insert(name.clone(), shared.inventory.now());
                 if !*self.is_open.borrow() && may_await_block(node) {
                     state.unfenced.insert(name.clone(), known.version.clone());
                 }
@@ -117,15 +118,15 @@ impl Allocator {
 
     /// Surveys the VPC for a Node that has just appeared, while its instance is still being read.
     pub(super) async fn prepare(&self, shared: &Shared, name: &str) -> Result<(), linode::Error> {
-        match self.appeared_lately(name) {
-            Some(moment) => shared.surveyor.refresh(moment, Lane::Backlog).await,
+        match self.appeared_lately(shared, name) {
+            Some(moment) => shared.vpc_cache.refresh(moment, Lane::Backlog).await,
             None => Ok(()),
         }
     }
 
-    fn appeared_lately(&self, name: &str) -> Option<Edition> {
-        let (moment, at) = *self.state.borrow().appeared.get(name)?;
-        (at.elapsed() < SURVEY_SERVES).then_some(moment)
+    fn appeared_lately(&self, shared: &Shared, name: &str) -> Option<Stamp> {
+        let appeared = *self.state.borrow().appeared.get(name)?;
+        (shared.inventory.now().since(appeared) < SURVEY_SERVES).then_some(appeared)
     }
 
     /// The blocks for the write that removes a Node's taint, if they can be had in time.
@@ -133,7 +134,7 @@ impl Allocator {
         if self.is_stalled.get() {
             return None;
         }
-        let result = timeout(PATIENCE, self.blocks(shared, node)).await;
+        let result = timeout(LONGEST_OFFER_WAIT, self.blocks(shared, node)).await;
         self.is_stalled.set(result.is_err());
         result.ok()?.ok()
     }
@@ -142,16 +143,17 @@ impl Allocator {
         self.is_open.subscribe().wait_for(|is_open| *is_open).await.map_err(|_| Failure::NotWanted)?;
         let standing = shared.nodes.all().get(&node.name).map(|known| known.standing.clone());
         let Some(Standing::Settled(settled)) = standing else { return Err(Failure::NotWanted) };
-        let (surveyor, id) = (&shared.surveyor, settled.instance.id);
+        let (vpc_cache, id) = (&shared.vpc_cache, settled.instance.id);
 
-        surveyor.add_vpcs_of_node(settled.interfaces.subnets().map(|subnet| subnet.vpc));
-        surveyor.refresh(self.appeared_lately(&node.name).unwrap_or(surveyor.now()), Lane::Backlog).await?;
+        vpc_cache.add_vpcs_of_node(settled.interfaces.subnets().map(|subnet| subnet.vpc));
+        let after = self.appeared_lately(shared, &node.name).unwrap_or(shared.inventory.now());
+        vpc_cache.refresh(after, Lane::Backlog).await?;
         let mut ipv6 = None;
         if let Some(size) = self.sizes.ipv6 {
             let policy = &shared.settings.rules.policy;
             // A new Node's initialization should not wait for a read that seldom finds anything.
             let client = Some(shared.inventory.client()).filter(|_| !node.is_new());
-            let block = ipv6_block(client, surveyor, policy, id, &settled.interfaces, size).await?;
+            let block = ipv6_block(client, vpc_cache, policy, id, &settled.interfaces, size).await?;
             ipv6 = Some(block.ok_or(Failure::NoBlock(NoBlock::NoIpv6Range(id)))?);
         }
         self.fence_all_but(shared, &node.name).await.map_err(Failure::Kubernetes)?;
@@ -162,12 +164,12 @@ impl Allocator {
         if !state.ledger.needs_block(node) {
             return Err(Failure::NotWanted);
         }
-        let mut ipv4 = state.ledger.promise(&node.name, |block| surveyor.obstacle(block));
-        if ipv4.is_none() && state.pass_began != surveyor.edition() {
+        let mut ipv4 = state.ledger.promise(&node.name, |block| vpc_cache.obstacle(block));
+        if ipv4.is_none() && state.pass_began != vpc_cache.asked() {
             // The VPC may have given up a block that the pass has left behind.
-            state.pass_began = surveyor.edition();
+            state.pass_began = vpc_cache.asked();
             state.ledger.pool.start_over();
-            ipv4 = state.ledger.promise(&node.name, |block| surveyor.obstacle(block));
+            ipv4 = state.ledger.promise(&node.name, |block| vpc_cache.obstacle(block));
         }
         let Some(ipv4) = ipv4 else {
             state.appeared.remove(&node.name);
@@ -212,15 +214,15 @@ impl Allocator {
 /// From the interface's SLAAC address. Failing that, `client` looks for an IPv6 range that has none.
 pub async fn ipv6_block(
     client: Option<&linode::Client>,
-    surveyor: &Surveyor,
+    vpc_cache: &VpcCache,
     policy: &Policy,
     id: InstanceId,
     interfaces: &Interfaces,
     size: u8,
 ) -> Result<Option<Ipv6Net>, linode::Error> {
-    let known = ipv6::block(ipv6::slaac_prefixes(interfaces), size, policy, &surveyor.survey().vpcs);
+    let known = ipv6::block(ipv6::slaac_prefixes(interfaces), size, policy, &vpc_cache.survey().vpcs);
     let Some(client) = client.filter(|_| known.is_none()) else { return Ok(known) };
     let read = client.vpc_interfaces(&Turn::waiting(Lane::FollowUp), id).await?;
     let prefixes = read.iter().filter(|it| it.active).filter_map(|it| Some((it.subnet, it.ipv6?)));
-    Ok(ipv6::block(prefixes, size, policy, &surveyor.survey().vpcs))
+    Ok(ipv6::block(prefixes, size, policy, &vpc_cache.survey().vpcs))
 }

@@ -9,13 +9,10 @@ use std::{
 use ipnet::Ipv4Net;
 use tokio::{
     sync::{Mutex, MutexGuard},
-    time::{Instant, timeout},
+    time::timeout,
 };
 
-use super::{
-    read_ahead::ReadAhead,
-    surveyor::{Edition, Surveyor},
-};
+use super::{read_ahead::ReadAhead, vpc_cache::VpcCache};
 use crate::{
     controllers::Shared,
     decision::{
@@ -25,6 +22,7 @@ use crate::{
             routes::{Demand, Edit, Plan, Route, Router},
         },
     },
+    inventory::{Inventory, Stamp},
     linode::{Bucket, Client, Error, Lane, Turn, Written},
     model::{
         InstanceId,
@@ -33,9 +31,10 @@ use crate::{
     telemetry::PodNetworkMetrics,
 };
 
-const LANE: Lane = Lane::FollowUp;
-/// A list that has waited longer for its turn is read again, since a PUT undoes whatever was added meanwhile.
-const MAX_LIST_AGE: Duration = Duration::from_millis(1500);
+const LANE: Lane = Lane::Change;
+/// A list that was asked for longer ago is read again, since a PUT undoes whatever was added meanwhile.
+const MAX_LIST_AGE: Duration = Duration::from_millis(1800);
+const TOO_SLOW: &str = "Linode takes so long to list the ranges that a write could undo another's. It is tried again";
 /// How long other writes wait for the first of their kind.
 const MAX_TRIAL: Duration = Duration::from_secs(5);
 const MAX_READS: usize = 6;
@@ -88,8 +87,9 @@ impl Kind {
 /// The caller never works on one instance twice at once.
 pub struct RangeWriter<'a> {
     pub read_ahead: ReadAhead,
+    inventory: &'a Inventory,
     client: &'a Client,
-    surveyor: &'a Surveyor,
+    vpc_cache: &'a VpcCache,
     policy: &'a Policy,
     cluster: Ipv4Net,
     metrics: &'a PodNetworkMetrics,
@@ -106,8 +106,9 @@ impl<'a> RangeWriter<'a> {
     pub fn new(shared: &'a Shared, cluster: Ipv4Net) -> Self {
         Self {
             read_ahead: ReadAhead::default(),
+            inventory: &shared.inventory,
             client: shared.inventory.client(),
-            surveyor: &shared.surveyor,
+            vpc_cache: &shared.vpc_cache,
             policy: &shared.settings.rules.policy,
             cluster,
             metrics: &shared.metrics.pod_network,
@@ -121,11 +122,11 @@ impl<'a> RangeWriter<'a> {
 
     /// From what is known now, which may be old.
     pub fn plan(&self, id: InstanceId, demand: &Demand) -> Plan {
-        Router { cluster: self.cluster, policy: self.policy, survey: &self.surveyor.survey() }.plan(id, demand)
+        Router { cluster: self.cluster, policy: self.policy, survey: &self.vpc_cache.survey() }.plan(id, demand)
     }
 
     pub fn needs_label(&self, id: InstanceId, demand: &Demand) -> bool {
-        Router { cluster: self.cluster, policy: self.policy, survey: &self.surveyor.survey() }.needs_label(id, demand)
+        Router { cluster: self.cluster, policy: self.policy, survey: &self.vpc_cache.survey() }.needs_label(id, demand)
     }
 
     /// Those since the last call.
@@ -140,28 +141,37 @@ impl<'a> RangeWriter<'a> {
     /// An error is that of a read.
     pub async fn sync(&self, id: InstanceId, demand: &Demand) -> Result<Outcome, Error> {
         let demand = &mut demand.clone();
-        let began = self.surveyor.now();
-        self.surveyor.have_one(LANE).await?;
-        match self.read_ahead.take(id) {
-            Some(interfaces) => self.surveyor.record(id, interfaces),
+        let began = self.inventory.now();
+        self.vpc_cache.have_one(LANE).await?;
+        let mut asked = match self.read_ahead.take(id, self.inventory.now()) {
+            Some((interfaces, asked)) => {
+                self.vpc_cache.record(id, interfaces);
+                asked
+            }
             None => self.read(id).await?,
-        }
+        };
         if self.recheck(id, demand, began).await? {
-            self.read(id).await?;
+            asked = self.read(id).await?;
         }
         let mut trial = None;
+        let mut unfinished = Writes::Postponed;
         for round in 0..MAX_READS {
             if round > 0 {
-                self.read(id).await?;
+                asked = self.read(id).await?;
             }
-            let read_at = Instant::now();
             if self.needs_label(id, demand) {
                 let instance = self.client.instance(&Turn::waiting(LANE), id).await?;
                 demand.label = Some(instance.ok_or(Error::NotFound)?.label);
+                continue;
             }
+            // Nothing was awaited since the read, so no survey, which may be old or incomplete, has replaced it.
             let Some(edit) = self.plan(id, demand).edits.into_iter().next() else { break };
-            if round == 0 {
-                trial = self.wait_for_trial(Kind::of(&edit.interface)).await;
+            if self.age(asked) > MAX_LIST_AGE {
+                unfinished = Writes::failed(&TOO_SLOW, false);
+                continue;
+            }
+            if trial.is_none() {
+                trial = Some(self.wait_for_trial(Kind::of(&edit.interface)).await);
             }
             let turn = self.client.turn(Bucket::Single, LANE).await;
             let stopped_by = self.damage.borrow().first().map(|damage| damage.instance);
@@ -169,19 +179,20 @@ impl<'a> RangeWriter<'a> {
                 let stopped = Writes::Failed { why: NoRoute::WritesStopped(instance), is_lasting: true };
                 return Ok(self.outcome(id, demand, stopped));
             }
-            if read_at.elapsed() > MAX_LIST_AGE {
+            if self.age(asked) > MAX_LIST_AGE {
                 continue;
             }
             let writes = self.write(&turn, id, &edit).await?;
-            if writes != Writes::Finished {
+            if writes != Writes::Finished || self.plan(id, demand).edits.is_empty() {
                 return Ok(self.outcome(id, demand, writes));
-            }
-            if self.plan(id, demand).edits.is_empty() {
-                break;
             }
         }
         drop(trial);
-        Ok(self.outcome(id, demand, Writes::Postponed))
+        Ok(self.outcome(id, demand, unfinished))
+    }
+
+    fn age(&self, asked: Stamp) -> Duration {
+        self.inventory.now().since(asked)
     }
 
     /// `otherwise` counts only if something is left to write.
@@ -196,10 +207,13 @@ impl<'a> RangeWriter<'a> {
         Outcome { routes, writes }
     }
 
-    async fn read(&self, id: InstanceId) -> Result<(), Error> {
-        let result = self.client.vpc_interfaces(&Turn::waiting(LANE), id).await;
+    /// Returns when it was asked for.
+    async fn read(&self, id: InstanceId) -> Result<Stamp, Error> {
+        let turn = self.client.turn(Bucket::Single, LANE).await;
+        let asked = self.inventory.now();
+        let result = self.client.vpc_interfaces(&turn, id).await;
         if result == Err(Error::NotFound) {
-            self.surveyor.record(id, Vec::new());
+            self.vpc_cache.record(id, Vec::new());
             self.in_doubt.borrow_mut().remove(&id);
         }
         let interfaces = result?;
@@ -210,15 +224,15 @@ impl<'a> RangeWriter<'a> {
         {
             self.compare(id, &before, after);
         }
-        self.surveyor.record(id, interfaces);
-        Ok(())
+        self.vpc_cache.record(id, interfaces);
+        Ok(asked)
     }
 
     /// The survey may be minutes old, so what it holds against a route is read again. False if there is nothing.
-    async fn recheck(&self, id: InstanceId, demand: &Demand, began: Edition) -> Result<bool, Error> {
+    async fn recheck(&self, id: InstanceId, demand: &Demand, began: Stamp) -> Result<bool, Error> {
         let mut holders = BTreeSet::new();
         let mut needs_survey = {
-            let survey = self.surveyor.survey();
+            let survey = self.vpc_cache.survey();
             survey.interfaces(id).iter().any(|interface| survey.subnet(interface.subnet).is_none())
         };
         for route in self.plan(id, demand).routes {
@@ -233,12 +247,12 @@ impl<'a> RangeWriter<'a> {
             }
         }
         if needs_survey {
-            self.surveyor.refresh(began, LANE).await?;
+            self.vpc_cache.refresh(began, LANE).await?;
         }
         for holder in &holders {
             match self.client.vpc_interfaces(&Turn::waiting(LANE), *holder).await {
-                Err(Error::NotFound) => self.surveyor.record(*holder, Vec::new()),
-                result => self.surveyor.record(*holder, result?),
+                Err(Error::NotFound) => self.vpc_cache.record(*holder, Vec::new()),
+                result => self.vpc_cache.record(*holder, result?),
             }
         }
         Ok(needs_survey || !holders.is_empty())
@@ -259,10 +273,10 @@ impl<'a> RangeWriter<'a> {
         let failure = match written {
             Written::Done(after) => {
                 self.compare(id, &edit.interface, &after);
-                let mut interfaces = self.surveyor.survey().interfaces(id).to_vec();
+                let mut interfaces = self.vpc_cache.survey().interfaces(id).to_vec();
                 interfaces.retain(|interface| interface.id != after.id);
                 interfaces.push(after);
-                self.surveyor.record(id, interfaces);
+                self.vpc_cache.record(id, interfaces);
                 Writes::failed(&"Linode accepted the ranges, but its reply lists others", true)
             }
             Written::Unknown(error) => {
@@ -272,7 +286,7 @@ impl<'a> RangeWriter<'a> {
             }
             Written::Refused(error @ Error::Refused { status: 400, .. }) if !error.is_transient() => {
                 // Linode does not say who has the range. Without a survey, its own words still explain the failure.
-                self.surveyor.refresh(self.surveyor.now(), LANE).await.ok();
+                self.vpc_cache.refresh(self.inventory.now(), LANE).await.ok();
                 self.read(id).await?;
                 return Ok(Writes::failed(&error, true));
             }
@@ -280,7 +294,7 @@ impl<'a> RangeWriter<'a> {
                 return Ok(Writes::failed(&error, matches!(error, Error::MissingScope(_) | Error::Forbidden(_))));
             }
         };
-        if !self.surveyor.survey().interfaces(id).iter().any(|interface| edit.is_done_in(interface)) {
+        if !self.vpc_cache.survey().interfaces(id).iter().any(|interface| edit.is_done_in(interface)) {
             return Ok(failure);
         }
         tracing::info!("Linode {id}: {edit}");

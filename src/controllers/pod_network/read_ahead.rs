@@ -2,10 +2,9 @@
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
-use tokio::time::Instant;
-
 use crate::{
-    linode::{Client, Lane, Turn},
+    inventory::{Inventory, Stamp},
+    linode::{Lane, Turn},
     model::{InstanceId, vpc::VpcInterface},
 };
 
@@ -15,7 +14,7 @@ const SERVES: Duration = Duration::from_millis(500);
 const MOST_AT_ONCE: usize = 8;
 
 struct Read {
-    asked: Instant,
+    asked: Stamp,
     interfaces: Option<Vec<VpcInterface>>,
 }
 
@@ -24,24 +23,25 @@ pub struct ReadAhead(RefCell<BTreeMap<InstanceId, Read>>);
 
 impl ReadAhead {
     /// `None` if it is not worth a request. Nobody may be writing to this instance.
-    pub fn start<'a>(&'a self, client: &'a Client, id: InstanceId) -> Option<impl Future<Output = ()> + 'a> {
+    pub fn start<'a>(&'a self, inventory: &'a Inventory, id: InstanceId) -> Option<impl Future<Output = ()> + 'a> {
+        let asked = inventory.now();
         let mut reads = self.0.borrow_mut();
-        reads.retain(|_, read| read.asked.elapsed() <= SERVES);
+        reads.retain(|_, read| asked.since(read.asked) <= SERVES);
         if reads.len() >= MOST_AT_ONCE || reads.contains_key(&id) {
             return None;
         }
-        let asked = Instant::now();
         reads.insert(id, Read { asked, interfaces: None });
         Some(async move {
-            let interfaces = client.vpc_interfaces(&Turn::waiting(Lane::FollowUp), id).await.ok();
+            let interfaces = inventory.client().vpc_interfaces(&Turn::waiting(Lane::Change), id).await.ok();
             if let Some(read) = self.0.borrow_mut().get_mut(&id).filter(|read| read.asked == asked) {
                 read.interfaces = interfaces;
             }
         })
     }
 
-    /// A reply that comes after this is dropped, since a write may have overtaken it.
-    pub fn take(&self, id: InstanceId) -> Option<Vec<VpcInterface>> {
-        self.0.borrow_mut().remove(&id).filter(|read| read.asked.elapsed() <= SERVES)?.interfaces
+    /// With when they were asked for. A reply that comes after this is dropped, since a write may have overtaken it.
+    pub fn take(&self, id: InstanceId, now: Stamp) -> Option<(Vec<VpcInterface>, Stamp)> {
+        let read = self.0.borrow_mut().remove(&id).filter(|read| now.since(read.asked) <= SERVES)?;
+        Some((read.interfaces?, read.asked))
     }
 }

@@ -18,7 +18,6 @@ use super::{
     BACKOFF,
     conditions::Conditions,
     ranges::{Outcome, RangeWriter, Writes},
-    surveyor::Edition,
 };
 use crate::{
     backoff,
@@ -27,14 +26,14 @@ use crate::{
         Seniority,
         routes::{Demand, Departed, Resident, Route},
     },
-    inventory::News,
+    inventory::{News, Stamp},
     kubernetes::Problems,
     linode::{Error, Lane},
     model::{InstanceId, Provider},
     runtime::{Queue, Step},
 };
 
-/// Leaves connections for the other work in [`Lane::FollowUp`].
+/// Leaves connections for the other work in [`Lane::Change`].
 const PARALLEL_INSTANCES: usize = 48;
 /// When events name this many instances at once, a survey is cheaper than a read of each.
 const MANY_INSTANCES: usize = 32;
@@ -45,7 +44,7 @@ const INTERVAL_WITHOUT_EVENTS: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Look {
     /// In a survey that began after this moment. It is read only if that shows something new.
-    InSurvey(Edition),
+    InSurvey(Stamp),
     Read,
 }
 
@@ -122,10 +121,10 @@ impl<'a> Controller<'a> {
         };
         let names: Vec<_> = shared.nodes.all().keys().cloned().collect();
         for name in names {
-            controller.observe(&name, Look::InSurvey(Edition::default()));
+            controller.observe(&name, Look::InSurvey(Stamp::ANY));
         }
         // Even with no Node yet: the first to join should find the VPC's names known.
-        controller.await_survey(Edition::default());
+        controller.await_survey(Stamp::ANY);
         controller
     }
 
@@ -166,7 +165,7 @@ impl<'a> Controller<'a> {
             if let Provider::Linode(id) = node.provider { Some(id) } else { shared.inventory.store().labelled(name) };
         let will_have_block = node.ipv4_pod_cidr().is_some() || shared.allocator.is_some();
         if let Some(id) = likely.filter(|id| will_have_block && !self.machines.contains_key(id)) {
-            let read = self.writer.read_ahead.start(shared.inventory.client(), id);
+            let read = self.writer.read_ahead.start(&shared.inventory, id);
             self.reading_ahead.extend(read.map(FutureExt::boxed_local));
         }
     }
@@ -212,7 +211,8 @@ impl<'a> Controller<'a> {
             self.look_at(id, Look::Read);
         }
         changed.retain(|id| self.machines.contains_key(id));
-        let look = if changed.len() < MANY_INSTANCES { Look::Read } else { Look::InSurvey(self.shared.surveyor.now()) };
+        let look =
+            if changed.len() < MANY_INSTANCES { Look::Read } else { Look::InSurvey(self.shared.inventory.now()) };
         for id in changed {
             self.look_at(id, look);
         }
@@ -220,7 +220,7 @@ impl<'a> Controller<'a> {
 
     fn survey_all(&mut self) {
         self.last_survey_of_all = Instant::now();
-        let look = Look::InSurvey(self.shared.surveyor.now());
+        let look = Look::InSurvey(self.shared.inventory.now());
         for id in Vec::from_iter(self.machines.keys().copied()) {
             self.look_at(id, look);
         }
@@ -240,11 +240,11 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn await_survey(&mut self, moment: Edition) {
+    fn await_survey(&mut self, moment: Stamp) {
         if !self.surveying.is_empty() {
             return;
         }
-        let surveyor = &self.shared.surveyor;
+        let vpc_cache = &self.shared.vpc_cache;
         let pause = self
             .failed_surveys
             .checked_sub(1)
@@ -253,7 +253,7 @@ impl<'a> Controller<'a> {
         let survey = async move {
             sleep(pause).await;
             // It succeeds without a new survey while they come too fast.
-            while surveyor.refresh(moment, Lane::FollowUp).await.is_ok() && !surveyor.is_newer_than(moment) {
+            while vpc_cache.refresh(moment, Lane::Change).await.is_ok() && !vpc_cache.is_newer_than(moment) {
                 sleep(BACKOFF.first).await;
             }
         };
@@ -261,12 +261,12 @@ impl<'a> Controller<'a> {
     }
 
     fn surveyed(&mut self) {
-        let surveyor = &self.shared.surveyor;
-        self.failed_surveys = if surveyor.has_failed() { self.failed_surveys + 1 } else { 0 };
+        let vpc_cache = &self.shared.vpc_cache;
+        self.failed_surveys = if vpc_cache.has_failed() { self.failed_surveys + 1 } else { 0 };
         let mut latest_unserved = None;
         for (id, machine) in &mut self.machines {
             let Some(Look::InSurvey(moment)) = machine.due else { continue };
-            if surveyor.is_newer_than(moment) {
+            if vpc_cache.is_newer_than(moment) {
                 self.queue.add(*id);
             } else if machine.nodes.iter().any(|name| self.members[name].is_unexplained()) {
                 machine.due = Some(Look::Read);
@@ -305,7 +305,7 @@ impl<'a> Controller<'a> {
     fn start(&mut self, id: InstanceId) {
         let demand = self.demand(id);
         let is_served = |look: &mut Look| match look {
-            Look::InSurvey(moment) => self.shared.surveyor.is_newer_than(*moment),
+            Look::InSurvey(moment) => self.shared.vpc_cache.is_newer_than(*moment),
             Look::Read => true,
         };
         let due = self.machines.get_mut(&id).and_then(|machine| machine.due.take_if(is_served));

@@ -69,7 +69,7 @@ impl<'a> Fetch<'a> {
             Read::Wiring(id) | Read::CompleteWiring(id) => return self.wiring(id, read).await,
             Read::Instance(id) => client.instance(turn, id).await?.map_or(Learned::Gone(id), Learned::Instance),
             Read::Routes(id) => Learned::Routes(id, client.routes(turn, id).await?),
-            Read::Vlans => Learned::Vlans(Box::pin(client.vlans(turn)).await?.into_iter().collect()),
+            Read::Vlans => Learned::Vlans(Box::pin(client.vlans(turn, |_| true)).await?),
             Read::Vpcs => Learned::Vpcs(Box::pin(client.vpcs(turn)).await?),
             Read::Profile => Learned::Restricted(client.is_restricted(turn).await?),
             Read::Search(_) | Read::Scan(_) | Read::Owner(_) | Read::Deletion(..) | Read::VpcAddresses(_) => {

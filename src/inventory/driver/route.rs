@@ -80,7 +80,9 @@ fn wiring(id: InstanceId, job: &Lack, store: &Store, situation: &Situation) -> R
         let missing = missing_listings(job, store, situation.token);
         // A restricted user's listings leave out the networks that it has no grant on.
         let is_restricted = store.restricted(situation.token).is_ok_and(|restricted| restricted.value);
-        if !is_restricted && missing.iter().all(|lack| store.failure(&lack.read).is_none()) {
+        let has_gaps =
+            store.last_vlans().is_some_and(|it| it.has_gaps) || store.last_vpcs().is_some_and(|it| it.has_gaps);
+        if !is_restricted && !has_gaps && missing.iter().all(|lack| store.failure(&lack.read).is_none()) {
             return if missing.is_empty() { Route::Unlisted } else { Route::Listings };
         }
     }

@@ -24,16 +24,55 @@ fn drain(budget: &Rc<Budget>, lane: Lane, mut remaining: u32, outcome: RequestOu
 async fn each_lane_leaves_room_for_those_above() {
     let budget = told(200);
     let mut remaining = 200;
-    let left = [Lane::Background, Lane::FollowUp, Lane::Backlog, Lane::Urgent, Lane::EventPoll].map(|lane| {
-        remaining = drain(&budget, lane, remaining, RequestOutcome::Ok);
-        remaining
-    });
-    assert_eq!(left, [114, 34, 26, 14, 0]);
+    let left =
+        [Lane::Background, Lane::Backends, Lane::Change, Lane::FollowUp, Lane::Backlog, Lane::Urgent, Lane::EventPoll]
+            .map(|lane| {
+                remaining = drain(&budget, lane, remaining, RequestOutcome::Ok);
+                remaining
+            });
+    assert_eq!(left, [114, 98, 74, 34, 26, 14, 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn background_work_keeps_a_tenth_beside_a_busy_neighbour() {
-    assert_eq!(drain(&told(90), Lane::Background, 90, RequestOutcome::Ok), 70);
+    let budget = told(90);
+    assert!(budget.try_acquire(Bucket::Paged, Lane::Background).is_none(), "Nodes may yet need it");
+    tokio::time::advance(Duration::from_secs(45)).await;
+    assert_eq!(drain(&budget, Lane::Background, 90, RequestOutcome::Ok), 70);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_or_failing_requests_of_a_lower_lane_hold_up_no_higher_one() {
+    // Before the first reply, and after it.
+    for budget in [Budget::new(), told(200)] {
+        let slow = Vec::from_iter(std::iter::from_fn(|| budget.try_acquire(Bucket::Paged, Lane::Backends)));
+        for lane in [Lane::Change, Lane::Recheck, Lane::FollowUp, Lane::Urgent] {
+            assert!(budget.try_acquire(Bucket::Paged, lane).is_some(), "{lane:?} waits for {}", slow.len());
+        }
+        for _ in 0..OUTAGE_FAILURES {
+            budget.record(&slow[0], None, RequestOutcome::Error, true);
+        }
+        drop(slow);
+        assert!(budget.try_acquire(Bucket::Paged, Lane::Backends).is_none());
+        assert!(budget.try_acquire(Bucket::Paged, Lane::Backlog).is_some());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_without_retry_after_is_probed_by_one_request_and_ever_less_often() {
+    let (budget, started) = (Budget::new(), Instant::now());
+    let mut probes = Vec::new();
+    while started.elapsed() < WINDOW {
+        let permits = Vec::from_iter(std::iter::from_fn(|| budget.try_acquire(Bucket::Paged, Lane::Urgent)));
+        for permit in &permits {
+            budget.throttled(Bucket::Paged, None, None);
+            reply(permit, None, RequestOutcome::Throttled);
+            probes.push(started.elapsed().as_secs());
+        }
+        tokio::time::advance(Duration::from_secs(1)).await;
+    }
+    probes.retain(|second| *second > 0);
+    assert_eq!(probes, [5, 15, 30, 45]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,14 +2,16 @@
 
 use ipnet::IpNet;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
-    Host,
+    Host, OddRow,
     interfaces::{subnet, vpc_ipv4},
+    ranges::Block,
 };
 use crate::{
     linode::VpcListing,
-    model::{InstanceId, Interface, Link, Routes, Vpc},
+    model::{InstanceId, Interface, Link, Routes, Subnet, Vpc},
 };
 
 #[derive(Debug, Deserialize)]
@@ -30,7 +32,18 @@ pub struct VpcRow {
 struct SubnetRow {
     id: u64,
     label: Option<Box<str>>,
+    /// Parsed apart from the row, so that an odd range does not hide the subnet's name and members.
+    #[serde(default)]
+    ipv4: Value,
     linodes: Option<Vec<Member>>,
+    nodebalancers: Option<Vec<BalancerRange>>,
+}
+
+#[derive(Deserialize)]
+struct BalancerRange {
+    id: u64,
+    #[serde(default)]
+    ipv4_range: Value,
 }
 
 #[derive(Deserialize)]
@@ -45,11 +58,24 @@ struct MemberInterface {
     active: Option<bool>,
 }
 
-pub fn from_vpcs(rows: Vec<VpcRow>) -> VpcListing {
+/// Also returns the ranges that could not be read.
+pub fn from_vpcs(rows: Vec<VpcRow>) -> (VpcListing, Vec<OddRow>) {
     let mut listing = VpcListing::default();
+    let mut odd = Vec::new();
     for row in rows.into_iter().filter(|row| row.vpc_type.as_deref() != Some("rdma")) {
         let mut subnets = Vec::new();
         for subnet in row.subnets.into_iter().flatten() {
+            let mut parse = |range: &Value| {
+                let block = Block::deserialize(range).map_err(|error| {
+                    let name = format!("id {}, subnet {}", row.id, subnet.id);
+                    odd.push(OddRow { name, error: error.to_string(), text: range.to_string() });
+                });
+                block.ok()?.0
+            };
+            listing.subnets.extend(parse(&subnet.ipv4).map(|cidr| (Subnet { vpc: row.id, id: subnet.id }, cidr)));
+            for balancer in subnet.nodebalancers.iter().flatten() {
+                listing.balancer_ranges.extend(parse(&balancer.ipv4_range).map(|range| (row.id, range, balancer.id)));
+            }
             for member in subnet.linodes.into_iter().flatten() {
                 listing.members.insert((member.id, row.id));
                 let active = member.interfaces.into_iter().flatten().filter(|interface| interface.active == Some(true));
@@ -60,7 +86,7 @@ pub fn from_vpcs(rows: Vec<VpcRow>) -> VpcListing {
         listing.vpcs.push(Vpc { id: row.id, label: row.label.into(), subnets });
     }
     listing.vpcs.sort_by_key(|vpc| vpc.id);
-    listing
+    (listing, odd)
 }
 
 /// A routed range has no `address`, and a NodeBalancer's row no `linode_id`.

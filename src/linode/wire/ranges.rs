@@ -8,15 +8,16 @@ use ipnet::{IpNet, Ipv4Net};
 use serde::Deserialize;
 
 use super::{Host, interfaces::subnet};
+use crate::linode::VpcListing;
 use crate::model::{
-    InstanceId, Subnet, Vpc,
+    InstanceId,
     address::parse_host,
     vpc::{Holder, InterfaceId, Survey, VpcAddress, VpcInterface},
 };
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "Option<String>")]
-struct Block(Option<Ipv4Net>);
+pub(super) struct Block(pub Option<Ipv4Net>);
 
 impl TryFrom<Option<String>> for Block {
     type Error = String;
@@ -131,60 +132,14 @@ impl VpcUse {
     }
 }
 
-/// A row of `/vpcs`.
-#[derive(Deserialize)]
-pub struct VpcLayout {
-    pub id: u64,
-    label: String,
-    subnets: Option<Vec<SubnetLayout>>,
-}
-
-#[derive(Deserialize)]
-struct SubnetLayout {
-    id: u64,
-    label: Option<Box<str>>,
-    #[serde(default)]
-    ipv4: Block,
-    linodes: Option<Vec<Member>>,
-    nodebalancers: Option<Vec<Member>>,
-}
-
-#[derive(Deserialize)]
-struct Member {
-    id: u64,
-    #[serde(default)]
-    ipv4_range: Block,
-}
-
-impl VpcLayout {
-    fn subnets(&self) -> &[SubnetLayout] {
-        self.subnets.as_deref().unwrap_or_default()
-    }
-
-    pub fn names(&self) -> Vpc {
-        let subnets = self.subnets().iter().map(|subnet| (subnet.id, subnet.label.clone().unwrap_or_default()));
-        Vpc { id: self.id, label: self.label.as_str().into(), subnets: subnets.collect() }
-    }
-
-    pub fn instances(&self) -> impl Iterator<Item = InstanceId> {
-        self.subnets().iter().flat_map(|subnet| subnet.linodes.iter().flatten()).map(|member| InstanceId(member.id))
-    }
-}
-
-pub fn survey(layouts: &[VpcLayout], used: VpcUse) -> Survey {
+pub fn survey(listing: &VpcListing, used: VpcUse) -> Survey {
     let mut survey = Survey::default();
-    for vpc in layouts {
-        survey.vpcs.push(vpc.names());
-        for subnet in vpc.subnets() {
-            if let Some(cidr) = subnet.ipv4.0 {
-                survey.add_subnet(Subnet { vpc: vpc.id, id: subnet.id }, cidr);
-            }
-            for balancer in subnet.nodebalancers.iter().flatten() {
-                if let Some(range) = balancer.ipv4_range.0 {
-                    survey.add_use(vpc.id, range, Holder::NodeBalancer(balancer.id));
-                }
-            }
-        }
+    survey.vpcs.clone_from(&listing.vpcs);
+    for &(subnet, cidr) in &listing.subnets {
+        survey.add_subnet(subnet, cidr);
+    }
+    for &(vpc, range, balancer) in &listing.balancer_ranges {
+        survey.add_use(vpc, range, Holder::NodeBalancer(balancer));
     }
     for (id, interfaces) in used.instances {
         survey.record(id, interfaces);
@@ -247,6 +202,7 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
+    use crate::linode::wire::from_vpcs;
 
     fn interfaces(ipv4: &Value, ipv6: &Value) -> serde_json::Result<Vec<VpcInterface>> {
         from_value::<InstanceUse>(json!({"ipv4": {"vpc": ipv4}, "ipv6": {"vpc": ipv6}})).map(Vec::from)
@@ -275,10 +231,13 @@ mod tests {
     fn a_survey_has_what_subnets_balancers_and_other_services_use() {
         let subnet =
             json!({"id": 70, "ipv4": "10.0.0.0/16", "nodebalancers": [{"id": 41, "ipv4_range": "10.0.1.4/30"}]});
-        let layout = from_value(json!({"id": 7, "label": "cluster", "subnets": [subnet]})).unwrap();
+        let subnets = json!([subnet, {"id": 71, "ipv4": "pending"}]);
+        let (listing, odd) =
+            from_vpcs(vec![from_value(json!({"id": 7, "label": "cluster", "subnets": subnets})).unwrap()]);
+        assert_eq!(Vec::from_iter(odd.into_iter().map(|row| row.name)), ["id 7, subnet 71"]);
         let mut used = VpcUse::default();
         used.add(7, from_value(json!({"linode_id": null, "database_id": 3, "address": "10.0.2.9"})).unwrap());
-        let survey = survey(&[layout], used);
+        let survey = survey(&listing, used);
         let holders: Vec<_> = survey.uses(7, "10.0.0.0/22".parse().unwrap()).map(|(_, holder)| holder).collect();
         let edge = Holder::SubnetEdge("10.0.0.0/16".parse().unwrap());
         assert_eq!(holders, [edge, Holder::NodeBalancer(41), Holder::OtherService]);

@@ -236,7 +236,7 @@ fn the_vpc_listing_gives_names_and_members_but_no_rdma_fabric() {
         { "id": 9, "label": "fabric", "vpc_type": "rdma", "subnets": subnets },
         { "id": 7, "label": "blue", "subnets": subnets },
     ]);
-    let listing = from_vpcs(decode(rows).unwrap());
+    let (listing, _) = from_vpcs(decode(rows).unwrap());
     assert_eq!(listing.vpcs, [Vpc { id: 7, label: "blue".into(), subnets: vec![(8, "nodes".into())] }]);
     assert_eq!(Vec::from_iter(listing.members), [(InstanceId(101), 7)]);
 }

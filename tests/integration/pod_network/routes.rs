@@ -178,3 +178,19 @@ async fn a_younger_node_with_an_overlapping_pod_cidr_waits_until_the_older_is_go
     world.delete("node-1").await?;
     gets_ranges(&world, 2, &["10.7.128.0/22"]).await
 }
+
+#[tokio::test]
+async fn odd_rows_of_other_vpcs_are_logged_and_stop_no_route() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[]), POD_1).await?;
+    let vpcs = json!({"pages": 1, "data": [
+        {"id": 7, "label": "cluster", "subnets": [{"id": 70, "label": "default", "ipv4": "10.7.0.0/16"}]},
+        {"id": 8, "label": "unused", "subnets": [{"id": 80, "ipv4": "pending"}]},
+        {"id": 9, "label": "broken", "subnets": 5},
+    ]});
+    world.linode.fail(move |request| (request.path == "/vpcs").then(|| Fault::body(&vpcs)));
+    let controller = world.start(ROUTING)?;
+    is_routed(&world, "node-1").await?;
+    controller.logs("subnet 80").await?;
+    controller.logs("broken").await
+}

@@ -169,3 +169,18 @@ async fn a_second_signal_ends_the_drain_even_as_pid_1() -> Result<()> {
     assert_eq!(unshare.exited().await?.code(), Some(1));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_list_that_is_old_when_it_arrives_is_read_again_before_the_write() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(in_vpc(1, &[]));
+    world.register(NodeFixture::initialized("node-1", 1).pod_cidr(POD_1)).await?;
+    let mut slow = Some(Fault::Delay(seconds(4)));
+    world.linode.fail(move |request| slow.take_if(|_| request.path == "/linode/instances/1/ips"));
+    let _controller = world.start(ROUTING)?;
+    total_requests(&world, 1, |request| request.path == "/linode/instances/1/ips").await?;
+
+    world.linode.add(in_vpc(1, &[FOREIGN]));
+
+    gets_ranges(&world, 1, &[FOREIGN, POD_1]).await
+}

@@ -1,7 +1,5 @@
 //! Gathers the evidence for the shutdown taint and for deletion.
 
-use std::time::Duration;
-
 use super::{
     Outcome,
     facts::{Facts, Lacking},
@@ -14,9 +12,6 @@ use crate::{
     inventory::{Fact, Lack, Read, Stamp},
     model::{Instance, InstanceId, Provider, Ready},
 };
-
-/// A deletion follows its witness, and so its last 404, within this time.
-const WITNESS_MAX_AGE: Duration = Duration::from_secs(10);
 
 /// Returns an outcome only where it replaces that of the addresses.
 pub(super) fn assess(
@@ -59,7 +54,8 @@ fn judge(facts: &Facts<'_>, id: InstanceId, miss: &Fact<Option<Instance>>) -> Re
     let (absence, first_miss) = absence.ok_or_else(|| read_again(miss.answered))?;
 
     let confirmed = if absence.announced { first_miss } else { first_miss.plus(grace) };
-    let witness = witness(facts, confirmed);
+    // A Node whose instance is gone is refused, and so has it read again from time to time.
+    let witness = store.witness(facts.cluster.witnesses(), confirmed, Stamp::ANY, facts.now);
     let restricted = store.restricted(first_miss);
     let seen = witness.clone().ok().flatten();
     let view = TokenView {
@@ -79,23 +75,4 @@ fn judge(facts: &Facts<'_>, id: InstanceId, miss: &Fact<Option<Instance>>) -> Re
         Deletion::NeedWitness => facts.need(witness).map(|_| Outcome::Gone),
         Deletion::NeedProfile => facts.need(restricted).map(|_| Outcome::Gone),
     }
-}
-
-/// When the token last showed the instance of a Ready Node, or `None` if it sees none of them.
-fn witness(facts: &Facts<'_>, after: Stamp) -> Result<Option<Stamp>, Lack> {
-    let store = facts.store;
-    let mut failing = None;
-    for id in facts.cluster.witnesses() {
-        let read = Read::Instance(id);
-        match store.instance(id, facts.now.start_of_token()) {
-            // Its own Node is refused, and so has it read again from time to time.
-            Ok(row) if row.value.is_none() => {}
-            Ok(row) if row.is_newer_than(after) && facts.now.since(row.answered) < WITNESS_MAX_AGE => {
-                return Ok(Some(row.answered));
-            }
-            _ if store.failure(&read).is_some() => failing = Some(Lack { read, after: facts.now }),
-            _ => return Err(Lack { read, after: facts.now }),
-        }
-    }
-    failing.map_or(Ok(None), Err)
 }
