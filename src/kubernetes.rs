@@ -84,6 +84,7 @@ fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 pub struct Condition {
     pub r#type: String,
     pub status: String,
+    pub reason: String,
     pub message: String,
 }
 

@@ -15,6 +15,7 @@ mod vpc_cache;
 use std::time::Duration;
 
 pub use allocator::{Allocator, ipv6_block};
+pub use conditions::awaits_route;
 pub use vpc_cache::VpcCache;
 
 use crate::runtime::Backoff;

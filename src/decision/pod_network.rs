@@ -11,7 +11,10 @@ mod trouble;
 use ipnet::Ipv4Net;
 pub use pool::Pool;
 pub use seniority::Seniority;
-pub use trouble::{Damage, NoBlock, NoRoute};
+pub use trouble::{Damage, NO_ROUTE_YET, NoBlock, NoRoute};
+
+use super::Policy;
+use crate::model::{Interface, Interfaces, Link, Node, Vpc};
 
 /// The operator's settings. At least one of routes and allocation is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +22,18 @@ pub struct PodNetwork {
     pub cluster_cidr: Ipv4Net,
     pub routes: bool,
     pub allocation: Option<BlockSizes>,
+}
+
+impl PodNetwork {
+    /// Whether a Node on these interfaces is due a route, now or once it has its pod CIDR.
+    pub fn will_route(self, node: &Node, interfaces: &Interfaces, policy: &Policy, vpcs: &[Vpc]) -> bool {
+        let is_in_subnet = |row: &Interface| match row.link {
+            Link::Vpc { subnet, .. } => row.active && policy.subnet_rank(subnet, vpcs).is_some(),
+            _ => false,
+        };
+        let is_ours = node.ipv4_pod_cidr().is_some_and(|cidr| self.cluster_cidr.contains(&cidr));
+        self.routes && (is_ours || node.pod_cidrs.is_empty()) && interfaces.rows.iter().any(is_in_subnet)
+    }
 }
 
 /// The prefix lengths of a Node's pod CIDRs.

@@ -6,7 +6,7 @@ use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::Time}
 use kube::api::ObjectMeta;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::Condition;
+use super::{Condition, pod_network::NO_ROUTE};
 use crate::model::{
     Address, AddressType, Field, Node, Provider, Ready, Taint, address::parse_host, node::NetworkCondition,
 };
@@ -130,9 +130,10 @@ impl From<Wire> for NodeObject {
 fn network_condition(conditions: &[Condition]) -> NetworkCondition {
     match conditions.iter().find(|condition| condition.r#type == "NetworkUnavailable") {
         Some(condition) if condition.status == "False" => NetworkCondition::Available,
-        Some(condition) if condition.status == "True" => {
+        Some(condition) if condition.status == "True" && condition.reason == NO_ROUTE => {
             NetworkCondition::Unavailable(condition.message.as_str().into())
         }
+        Some(condition) if condition.status == "True" => NetworkCondition::UnavailableByOthers,
         _ => NetworkCondition::Absent,
     }
 }

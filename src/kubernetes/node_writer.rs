@@ -7,11 +7,15 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node as NodeResource;
 use kube::{
     Api, Client,
-    api::{DeleteParams, Preconditions},
+    api::{DeleteParams, Patch, Preconditions},
 };
 use serde_json::{Value, json};
 
-use super::{Error, Key, Superseded, call_within, patch_version, pod_network::put_pod_cidrs};
+use super::{
+    Error, Key, Superseded, call_within,
+    patch::patch_version_as,
+    pod_network::{put_awaiting_route, put_pod_cidrs},
+};
 use crate::{
     decision::Change,
     model::{InstanceId, Node, Provider},
@@ -62,6 +66,14 @@ impl Write {
         Self { name: node.name.clone(), version: version.into(), requests }
     }
 
+    /// Also sets `NetworkUnavailable`, in the first request, so that no pod lands on the Node before its route exists.
+    pub fn await_route(&mut self) {
+        if let Requests::Patch { status, object } = &mut self.requests {
+            let status = status.get_or_insert_with(|| take_metadata(object).unwrap_or_default());
+            put_awaiting_route(status);
+        }
+    }
+
     pub async fn send(self, client: Client, pod_cidrs: Option<PodCidrs<'_>>) -> Written {
         let _hold = drain::hold();
         let mut superseded = Superseded::default();
@@ -80,8 +92,7 @@ impl Write {
             Requests::Patch { mut status, mut object } => {
                 // The labels must land before a block is sent: they tell the next leader that one may be on its way.
                 if pod_cidrs.is_some() && status.is_none() {
-                    let metadata = object.as_mut().and_then(|patch| patch.as_object_mut()?.remove("metadata"));
-                    status = metadata.map(|metadata| json!({ "metadata": metadata }));
+                    status = take_metadata(&mut object);
                 }
                 for (subresource, patch) in [(Some("status"), status), (None, object)] {
                     let Some(mut patch) = patch else { continue };
@@ -91,8 +102,11 @@ impl Write {
                         put_pod_cidrs(&mut patch, &blocks);
                     }
                     superseded.add(&version);
-                    version = patch_version::<NodeResource>(client, &Key::new("", &name), subresource, &version, patch)
-                        .await?;
+                    // Only a strategic patch can set one condition and leave kubelet's alone.
+                    let kind = if patch["status"]["conditions"].is_null() { Patch::Merge } else { Patch::Strategic };
+                    let key = Key::new("", &name);
+                    version =
+                        patch_version_as::<NodeResource>(kind, client, &key, subresource, &version, patch).await?;
                     superseded.remove(&version);
                 }
             }
@@ -105,6 +119,11 @@ impl Write {
         }
         Ok(())
     }
+}
+
+/// Moves the labels and annotations of a patch into one of their own.
+fn take_metadata(patch: &mut Option<Value>) -> Option<Value> {
+    Some(json!({ "metadata": patch.as_mut()?.as_object_mut()?.remove("metadata")? }))
 }
 
 /// JSON merge patches, which replace a list whole. The status subresource takes metadata too, but no spec.

@@ -35,13 +35,25 @@ pub async fn patch_version<K: Resource<DynamicType = ()>>(
     key: &Key,
     subresource: Option<&str>,
     version: &str,
+    patch: Value,
+) -> Result<Box<str>, Error> {
+    patch_version_as::<K>(Patch::Merge, client, key, subresource, version, patch).await
+}
+
+/// [`patch_version`] for any kind of patch.
+pub(super) async fn patch_version_as<K: Resource<DynamicType = ()>>(
+    kind: fn(Value) -> Patch<Value>,
+    client: &Client,
+    key: &Key,
+    subresource: Option<&str>,
+    version: &str,
     mut patch: Value,
 ) -> Result<Box<str>, Error> {
     let _hold = drain::hold();
     patch["metadata"]["resourceVersion"] = version.into();
     let namespace = Some(&*key.namespace).filter(|namespace| !namespace.is_empty());
     let objects = Request::new(K::url_path(&(), namespace));
-    let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+    let (params, patch) = (PatchParams::default(), kind(patch));
     let request = match subresource {
         Some(subresource) => objects.patch_subresource(subresource, &key.name, &params, &patch),
         None => objects.patch(&key.name, &params, &patch),

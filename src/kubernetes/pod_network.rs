@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 
 use super::{Error, Key, NodeObject, call, patch_version};
 use crate::{
+    decision::pod_network::NO_ROUTE_YET,
     model::{Node, node::NetworkCondition},
     runtime::drain,
 };
 
+pub(super) const NO_ROUTE: &str = "NoRouteCreated";
 const FENCE: &str = "node.k8s.linode.com/pod-cidr-fence";
 
 /// Adds to a merge patch of a Node.
@@ -37,22 +39,39 @@ pub async fn fence(client: &Client, name: &str, version: &str) -> Result<Node, E
     Ok(fenced.into_parts().0)
 }
 
+/// Turns a merge patch of a new Node's status into a strategic one that also keeps pods away until the route exists.
+pub(super) fn put_awaiting_route(patch: &mut Value) {
+    // A strategic patch would merge the addresses by type.
+    if let Some(addresses) = patch["status"].get_mut("addresses").and_then(Value::as_array_mut) {
+        addresses.push(json!({ "$patch": "replace" }));
+    }
+    let wanted = NetworkCondition::Unavailable(NO_ROUTE_YET.into());
+    patch["status"]["conditions"] = json!([condition(&NetworkCondition::Absent, &wanted)]);
+}
+
 /// A strategic patch merges conditions by type, so it leaves kubelet's alone and needs no resource version.
 pub async fn set_network_condition(client: &Client, node: &Node, wanted: &NetworkCondition) -> Result<(), Error> {
+    let status = json!({ "conditions": [condition(&node.network, wanted)] });
+    let patch = Patch::Strategic(json!({ "metadata": { "uid": node.uid }, "status": status }));
+    let _hold = drain::hold();
+    let nodes = Api::<NodeObject>::all(client.clone());
+    call(nodes.patch_status(&node.name, &PatchParams::default(), &patch)).await.map(drop)
+}
+
+fn condition(present: &NetworkCondition, wanted: &NetworkCondition) -> Value {
     let (status, reason, message) = match wanted {
-        NetworkCondition::Absent => return Ok(()),
         NetworkCondition::Available => ("False", "RouteCreated", "The pod CIDR is routed to the VPC interface"),
-        NetworkCondition::Unavailable(cause) => ("True", "NoRouteCreated", &**cause),
+        NetworkCondition::Unavailable(cause) => ("True", NO_ROUTE, &**cause),
+        NetworkCondition::Absent | NetworkCondition::UnavailableByOthers => {
+            return json!({ "type": "NetworkUnavailable", "$patch": "delete" });
+        }
     };
     let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let mut condition = json!({
         "type": "NetworkUnavailable", "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now,
     });
-    if std::mem::discriminant(wanted) != std::mem::discriminant(&node.network) {
+    if std::mem::discriminant(wanted) != std::mem::discriminant(present) {
         condition["lastTransitionTime"] = now.into();
     }
-    let patch = Patch::Strategic(json!({ "metadata": { "uid": node.uid }, "status": { "conditions": [condition] } }));
-    let _hold = drain::hold();
-    let nodes = Api::<NodeObject>::all(client.clone());
-    call(nodes.patch_status(&node.name, &PatchParams::default(), &patch)).await.map(drop)
+    condition
 }

@@ -88,7 +88,8 @@ impl Client {
 
     /// Replaces the interface's whole list, and returns the interface as the reply shows it.
     ///
-    /// The body holds nothing but the ranges: an address that is sent without its NAT loses it.
+    /// The body holds nothing but the ranges: an address that is sent without its NAT loses it, and a `subnet_id` can
+    /// reset the addresses.
     pub async fn set_ranges(
         &self,
         turn: &Turn,
@@ -107,19 +108,6 @@ impl Client {
         }
         let endpoint = Endpoint::single("/linode/instances/{id}/interfaces/{id}", Scope::Linodes).at(instance);
         let ranges: Value = ranges.iter().map(|range| json!({ "range": range })).collect();
-        let mut body = json!({ "vpc": { "ipv4": { "ranges": ranges } } });
-        match put(endpoint.clone(), body.clone()).await {
-            // The API's schema calls the subnet required, although Linode's own clients never send it.
-            Written::Refused(Error::Refused { status: 400, reason }) if asks_for_subnet(&reason) => {
-                body["vpc"]["subnet_id"] = interface.subnet.id.into();
-                put(endpoint, body).await
-            }
-            written => written,
-        }
+        put(endpoint, json!({ "vpc": { "ipv4": { "ranges": ranges } } })).await
     }
-}
-
-fn asks_for_subnet(reason: &str) -> bool {
-    let reason = reason.to_lowercase();
-    reason.contains("subnet_id") || reason.contains("required")
 }

@@ -54,8 +54,10 @@ pub enum NetworkCondition {
     #[default]
     Absent,
     Available,
-    /// With its message.
+    /// For want of a route, with its message.
     Unavailable(Box<str>),
+    /// Somebody else, such as the CNI, has given another reason.
+    UnavailableByOthers,
 }
 
 /// Kept whole, because a patch replaces the list and must give others' taints back unchanged.

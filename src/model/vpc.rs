@@ -39,10 +39,15 @@ pub struct VpcInterface {
     pub addresses: Vec<VpcAddress>,
     /// The IPv4 blocks that are routed to it.
     pub ranges: Vec<Ipv4Net>,
-    pub ipv6: Option<Ipv6Net>,
+    /// Its IPv6 ranges, those with a SLAAC address first.
+    pub ipv6: Vec<Ipv6Net>,
 }
 
 impl VpcInterface {
+    pub fn has_ipv6_of(&self, other: &Self) -> bool {
+        other.ipv6.iter().all(|range| self.ipv6.iter().any(|own| own.trunc() == range.trunc()))
+    }
+
     pub fn networks(&self) -> impl Iterator<Item = Ipv4Net> {
         self.addresses.iter().map(|own| own.address.into()).chain(self.ranges.iter().copied())
     }

@@ -199,6 +199,14 @@ impl Topic for PodNetwork {
         for block in write.all.iter().filter_map(|node| pod_cidr(node)) {
             ensure!(given.insert(block.clone()), "two Nodes have {block}");
         }
+        let is_new = |node: &Value| node["spec"]["taints"].to_string().contains(UNINITIALIZED_TAINT);
+        if let (Some(before), Some(after)) = (&write.before, &write.after)
+            && is_new(before)
+            && !is_new(after)
+        {
+            let conditions = after["status"]["conditions"].to_string();
+            ensure!(conditions.contains("NoRouteCreated"), "{} takes pods before it has a route", write.name);
+        }
         self.check_interfaces(world)
     }
 

@@ -9,7 +9,7 @@ use super::{
     tracker::Tracker,
 };
 use crate::{
-    controllers::Shared,
+    controllers::{Shared, pod_network::awaits_route},
     decision::Change,
     kubernetes::{Action, PodCidrs, Write, Written},
     linode::Lane,
@@ -68,7 +68,11 @@ impl<'a> Writes<'a> {
     pub fn start(&mut self, name: &Arc<str>, action: Action, tracker: &mut Tracker<'_>) {
         let Some(entry) = tracker.cluster.get(name) else { return self.skip(name) };
         let pod_cidrs = self.pod_cidrs(&entry.node, &action);
-        let send = Write::new(&entry.node, &entry.version, &action).send(self.shared.kube.clone(), pod_cidrs);
+        let mut write = Write::new(&entry.node, &entry.version, &action);
+        if matches!(&action, Action::Change(change) if change.initialize) && awaits_route(self.shared, &entry.node) {
+            write.await_route();
+        }
+        let send = write.send(self.shared.kube.clone(), pod_cidrs);
         let (node, appeared) = (entry.node.clone(), self.shared.inventory.instant_of(entry.appeared));
         tracker.hold(name, Phase::Writing(change_of(&action).into()), None);
         self.queue.start(name.clone(), async move { Done { node, appeared, action, written: send.await } });

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use super::{
     BACKOFF,
     allocator::{Allocator, Failure},
+    conditions::Conditions,
     shared_among,
 };
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
     decision::pod_network::NoBlock,
     inventory::News,
     kubernetes::{Notice, Problems, pod_network::set_pod_cidrs},
-    model::{Node, Provider},
+    model::{Node, Provider, node::NetworkCondition},
     runtime::{Queue, Step},
     telemetry::Counted,
 };
@@ -30,6 +31,7 @@ struct Controller<'a> {
     queue: Queue<'a, Arc<str>, Served>,
     waiting: BTreeMap<Arc<str>, Waiting>,
     problems: Problems<Arc<str>>,
+    conditions: Conditions<'a>,
 }
 
 pub async fn run(shared: &Shared, allocator: &Allocator) {
@@ -40,6 +42,7 @@ pub async fn run(shared: &Shared, allocator: &Allocator) {
         queue: Queue::new(shared.settings.concurrent_writes, BACKOFF),
         waiting: BTreeMap::new(),
         problems: Problems::new(shared.recorder.clone()),
+        conditions: Conditions::new(shared),
     };
     let mut is_open = false;
     loop {
@@ -54,6 +57,7 @@ pub async fn run(shared: &Shared, allocator: &Allocator) {
                 is_open = true;
             }
             Some(item) = news.recv() => controller.hear(&item),
+            () = controller.conditions.step() => {}
             step = controller.queue.next() => match step {
                 Step::Due(name) => {
                     controller.queue.start(name.clone(), async move { serve(shared, allocator, &name).await });
@@ -124,6 +128,7 @@ impl Controller<'_> {
     fn stop_waiting(&mut self, name: &Arc<str>) {
         self.waiting.remove(name);
         self.problems.clear(name);
+        self.conditions.want(name, None);
     }
 
     fn finish(&mut self, name: Arc<str>, result: Served) {
@@ -151,6 +156,9 @@ impl Controller<'_> {
         let stuck = if matches!(why, NoBlock::NoIpv6Range(_)) { self.waiting.len() } else { 0 };
         self.queue.failed_with(name.clone(), shared_among(stuck));
         self.problems.set(name.clone(), [Notice::warning(node, why.reason(), &why.message())]);
+        if matches!(node.network, NetworkCondition::Unavailable(_)) && !matches!(why, NoBlock::LinodeUnavailable(_)) {
+            self.conditions.want(name, Some(NetworkCondition::Unavailable(why.message().into())));
+        }
         let counted = self.shared.metrics.pod_network.count_waiting(&why);
         self.waiting.insert(name.clone(), Waiting { uid: node.uid.clone(), why, _counted: counted });
     }

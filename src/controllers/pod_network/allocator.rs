@@ -223,6 +223,6 @@ pub async fn ipv6_block(
     let known = ipv6::block(ipv6::slaac_prefixes(interfaces), size, policy, &vpc_cache.survey().vpcs);
     let Some(client) = client.filter(|_| known.is_none()) else { return Ok(known) };
     let read = client.vpc_interfaces(&Turn::waiting(Lane::FollowUp), id).await?;
-    let prefixes = read.iter().filter(|it| it.active).filter_map(|it| Some((it.subnet, it.ipv6?)));
+    let prefixes = read.iter().filter(|it| it.active).filter_map(|it| Some((it.subnet, *it.ipv6.first()?)));
     Ok(ipv6::block(prefixes, size, policy, &vpc_cache.survey().vpcs))
 }

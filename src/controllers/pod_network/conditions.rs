@@ -1,17 +1,31 @@
 //! Keeps each Node's `NetworkUnavailable` condition at what its route says.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::BACKOFF;
 use crate::{
-    controllers::Shared,
+    controllers::{KnownNode, Shared},
     kubernetes::{self, Superseded, pod_network::set_network_condition},
-    model::node::NetworkCondition,
+    model::{Node, node::NetworkCondition},
     runtime::{Queue, Step},
 };
 
+/// Whether the write that initializes a Node should call its network unavailable. What the CNI has set is left.
+pub fn awaits_route(shared: &Shared, node: &Node) -> bool {
+    let rules = &shared.settings.rules;
+    let nodes = shared.nodes.all();
+    let (Some(network), Some(settled)) = (rules.pod_network, nodes.get(&node.name).and_then(KnownNode::settled)) else {
+        return false;
+    };
+    node.network == NetworkCondition::Absent
+        && network.will_route(node, &settled.interfaces, &rules.policy, shared.inventory.store().vpc_names())
+}
+
 struct Wanted {
     condition: NetworkCondition,
+    from: Instant,
     superseded: Superseded,
 }
 
@@ -26,13 +40,18 @@ impl<'a> Conditions<'a> {
         Self { shared, wanted: BTreeMap::new(), queue: Queue::new(shared.settings.concurrent_writes, BACKOFF) }
     }
 
-    /// `None` leaves the condition to others.
+    /// `None` leaves the condition as it is. [`NetworkCondition::Absent`] takes back a `True` of ours, and nothing else.
     pub fn want(&mut self, name: &Arc<str>, condition: Option<NetworkCondition>) {
+        self.want_after(name, condition, Duration::ZERO);
+    }
+
+    pub fn want_after(&mut self, name: &Arc<str>, condition: Option<NetworkCondition>, delay: Duration) {
         match condition {
             None => drop(self.wanted.remove(name)),
             Some(condition) if self.wanted.get(name).is_some_and(|wanted| wanted.condition == condition) => {}
             Some(condition) => {
-                self.wanted.insert(name.clone(), Wanted { condition, superseded: Superseded::default() });
+                let from = Instant::now() + delay;
+                self.wanted.insert(name.clone(), Wanted { condition, from, superseded: Superseded::default() });
                 self.queue.add_now(name.clone());
             }
         }
@@ -58,7 +77,15 @@ impl<'a> Conditions<'a> {
         let (Some(known), Some(wanted)) = (nodes.get(&name), self.wanted.get_mut(&name)) else {
             return self.queue.done(name);
         };
-        if known.node.network == wanted.condition || wanted.superseded.contains(&known.version) {
+        let is_right = match wanted.condition {
+            NetworkCondition::Absent => !matches!(known.node.network, NetworkCondition::Unavailable(_)),
+            _ => known.node.network == wanted.condition,
+        };
+        if is_right || wanted.superseded.contains(&known.version) {
+            return self.queue.done(name);
+        }
+        if wanted.from > Instant::now() {
+            self.queue.add_after(name.clone(), wanted.from - Instant::now());
             return self.queue.done(name);
         }
         wanted.superseded = Superseded::default();

@@ -35,6 +35,8 @@ const LANE: Lane = Lane::Change;
 /// A list that was asked for longer ago is read again, since a PUT undoes whatever was added meanwhile.
 const MAX_LIST_AGE: Duration = Duration::from_millis(1800);
 const TOO_SLOW: &str = "Linode takes so long to list the ranges that a write could undo another's. It is tried again";
+const RUNNING_INTERFACE: &str = ". Linode may refuse to change the interface of a running instance, and this controller \
+    never powers one off. Turn off its Network Helper, or add the range yourself while it is off";
 /// How long other writes wait for the first of their kind.
 const MAX_TRIAL: Duration = Duration::from_secs(5);
 const MAX_READS: usize = 6;
@@ -70,17 +72,18 @@ impl Writes {
     }
 }
 
-/// Interfaces that Linode may treat differently: by generation, and by whether there is a NAT to lose.
+/// Interfaces that Linode may treat differently: by generation, and by whether there is a NAT or IPv6 to lose.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Kind {
     in_profile: bool,
     has_nat: bool,
+    has_ipv6: bool,
 }
 
 impl Kind {
     fn of(interface: &VpcInterface) -> Self {
         let has_nat = interface.addresses.iter().any(|address| address.nat.is_some());
-        Self { in_profile: interface.id.config.is_some(), has_nat }
+        Self { in_profile: interface.id.config.is_some(), has_nat, has_ipv6: !interface.ipv6.is_empty() }
     }
 }
 
@@ -271,6 +274,16 @@ impl<'a> RangeWriter<'a> {
         let written = self.client.set_ranges(turn, id, &edit.interface, &edit.ranges).await;
         self.metrics.route_write(&written);
         let failure = match written {
+            // Not every version of the API shows IPv6 in this reply, so a read says whether it has gone.
+            Written::Done(after) if after.ipv6.is_empty() && !edit.interface.ipv6.is_empty() => {
+                let with_ipv6 = VpcInterface { ipv6: edit.interface.ipv6.clone(), ..after };
+                if let Some(damage) = Damage::between(id, &edit.interface, &with_ipv6) {
+                    self.stop_writes(damage);
+                }
+                self.in_doubt.borrow_mut().insert(id, edit.interface.clone());
+                self.read(id).await?;
+                Writes::failed(&"Linode accepted the ranges, but lists others", false)
+            }
             Written::Done(after) => {
                 self.compare(id, &edit.interface, &after);
                 let mut interfaces = self.vpc_cache.survey().interfaces(id).to_vec();
@@ -288,7 +301,8 @@ impl<'a> RangeWriter<'a> {
                 // Linode does not say who has the range. Without a survey, its own words still explain the failure.
                 self.vpc_cache.refresh(self.inventory.now(), LANE).await.ok();
                 self.read(id).await?;
-                return Ok(Writes::failed(&error, true));
+                let hint = if edit.interface.id.config.is_none() { RUNNING_INTERFACE } else { "" };
+                return Ok(Writes::failed(&format!("{error}{hint}"), true));
             }
             Written::Refused(error) => {
                 return Ok(Writes::failed(&error, matches!(error, Error::MissingScope(_) | Error::Forbidden(_))));
@@ -307,12 +321,14 @@ impl<'a> RangeWriter<'a> {
 
     fn compare(&self, instance: InstanceId, before: &VpcInterface, after: &VpcInterface) {
         match Damage::between(instance, before, after) {
-            Some(damage) => {
-                tracing::error!("{damage}");
-                self.metrics.route_writes_stopped.set(1);
-                self.damage.borrow_mut().push(damage);
-            }
+            Some(damage) => self.stop_writes(damage),
             None => drop(self.proven.borrow_mut().insert(Kind::of(before))),
         }
+    }
+
+    fn stop_writes(&self, damage: Damage) {
+        tracing::error!("{damage}");
+        self.metrics.route_writes_stopped.set(1);
+        self.damage.borrow_mut().push(damage);
     }
 }

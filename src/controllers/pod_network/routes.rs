@@ -29,7 +29,7 @@ use crate::{
     inventory::{News, Stamp},
     kubernetes::Problems,
     linode::{Error, Lane},
-    model::{InstanceId, Provider},
+    model::{InstanceId, Node, Provider, node::NetworkCondition},
     runtime::{Queue, Step},
 };
 
@@ -39,6 +39,8 @@ const PARALLEL_INSTANCES: usize = 48;
 const MANY_INSTANCES: usize = 32;
 /// Between surveys while the event feed is down.
 const INTERVAL_WITHOUT_EVENTS: Duration = Duration::from_secs(30);
+/// For one from another allocator. Some CNIs have their own, and their Nodes never get a pod CIDR.
+const LONGEST_WAIT_FOR_POD_CIDR: Duration = Duration::from_secs(60);
 
 /// The look that an instance is due.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -148,11 +150,23 @@ impl<'a> Controller<'a> {
         }
         let Some(node) = node.filter(|node| was_member || !node.is_new()) else { return };
         let Provider::Linode(id) = node.provider else { return };
+        if node.ipv4_pod_cidr().is_none() {
+            self.expect_no_route(&node);
+        }
         self.members.insert(name.clone(), Member::new(node, id, &self.shared.metrics.pod_network));
         let nodes = &mut self.machines.entry(id).or_default().nodes;
         nodes.reserve_exact(1);
         nodes.push(name.clone());
         self.look_at(id, look);
+    }
+
+    /// Takes back the `NetworkUnavailable` of a Node without an IPv4 pod CIDR, unless one is still to come.
+    fn expect_no_route(&mut self, node: &Node) {
+        if !node.pod_cidrs.is_empty() {
+            self.conditions.want(&node.name, Some(NetworkCondition::Absent));
+        } else if self.shared.allocator.is_none() {
+            self.conditions.want_after(&node.name, Some(NetworkCondition::Absent), LONGEST_WAIT_FOR_POD_CIDR);
+        }
     }
 
     fn read_ahead(&mut self, name: &str) {

@@ -6,8 +6,11 @@ use ipnet::Ipv4Net;
 
 use crate::model::{
     InstanceId,
-    vpc::{Holder, VpcAddress, VpcInterface},
+    vpc::{Holder, VpcInterface},
 };
+
+/// The message of `NetworkUnavailable` until the route exists, or a cause is known.
+pub const NO_ROUTE_YET: &str = "The Node waits for its pod CIDR's VPC route. If this lasts, its Events say why.";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NoRoute {
@@ -94,33 +97,35 @@ impl NoRoute {
     }
 }
 
-/// A write of ranges alone has changed an interface's address or NAT.
+/// A write of ranges alone has changed an interface's address or NAT, or taken an IPv6 range off it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Damage {
     pub instance: InstanceId,
-    before: Vec<VpcAddress>,
-    after: Vec<VpcAddress>,
+    before: String,
+    after: String,
 }
 
 impl Damage {
     pub const REASON: &str = "RouteWritesStopped";
 
     pub fn between(instance: InstanceId, before: &VpcInterface, after: &VpcInterface) -> Option<Self> {
-        let differs = before.addresses != after.addresses;
-        differs.then(|| Self { instance, before: before.addresses.clone(), after: after.addresses.clone() })
+        let list = |interface: &VpcInterface| {
+            let ipv6 = interface.ipv6.iter().map(ToString::to_string);
+            Vec::from_iter(interface.addresses.iter().map(ToString::to_string).chain(ipv6)).join(", ")
+        };
+        let differs = before.addresses != after.addresses || !after.has_ipv6_of(before);
+        differs.then(|| Self { instance, before: list(before), after: list(after) })
     }
 }
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |addresses: &[VpcAddress]| addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let Self { instance, before, after } = self;
         write!(
             f,
-            "Writing a range changed the VPC address or NAT of Linode {} from {} to {}. All route writes are stopped. \
-             Repair that interface and report this as a bug; a restart of this controller resumes the writes.",
-            self.instance,
-            list(&self.before),
-            list(&self.after),
+            "Writing a range changed the VPC addresses or NAT of Linode {instance} from {before} to {after}. All route \
+             writes are stopped. Repair that interface and report this as a bug; a restart of this controller resumes \
+             the writes."
         )
     }
 }

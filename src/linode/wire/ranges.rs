@@ -73,7 +73,7 @@ impl UseRow {
                 active: id.config.is_none() || self.active == Some(true),
                 addresses: Vec::with_capacity(1),
                 ranges: Vec::new(),
-                ipv6: None,
+                ipv6: Vec::new(),
             });
             interfaces.len() - 1
         });
@@ -84,9 +84,9 @@ impl UseRow {
         interface.ranges.extend(self.address_range.0.filter(|range| !interface.ranges.contains(range)));
         let is_slaac = self.ipv6_addresses.is_some_and(|addresses| !addresses.is_empty());
         if let Some(IpNet::V6(prefix)) = self.ipv6_range.0
-            && (is_slaac || interface.ipv6.is_none())
+            && !interface.ipv6.contains(&prefix)
         {
-            interface.ipv6 = Some(prefix);
+            interface.ipv6.insert(if is_slaac { 0 } else { interface.ipv6.len() }, prefix);
         }
     }
 }
@@ -155,18 +155,25 @@ pub fn survey(listing: &VpcListing, used: VpcUse) -> Survey {
 #[serde(untagged, expecting = "a VPC interface with an address")]
 pub enum WrittenInterface {
     Linode { vpc: WrittenVpc },
-    ConfigProfile { ipv4: WrittenAddress, ip_ranges: Option<Vec<Ipv4Net>> },
+    ConfigProfile { ipv4: WrittenAddress, ip_ranges: Option<Vec<Ipv4Net>>, ipv6: Option<WrittenIpv6> },
 }
 
 #[derive(Deserialize)]
 pub struct WrittenVpc {
     ipv4: WrittenIpv4,
+    ipv6: Option<WrittenIpv6>,
+}
+
+#[derive(Deserialize)]
+pub struct WrittenIpv6 {
+    slaac: Option<Vec<WrittenRange<Host>>>,
+    ranges: Option<Vec<WrittenRange<Host>>>,
 }
 
 #[derive(Deserialize)]
 struct WrittenIpv4 {
     addresses: Vec<WrittenAddress>,
-    ranges: Option<Vec<WrittenRange>>,
+    ranges: Option<Vec<WrittenRange<Ipv4Net>>>,
 }
 
 #[derive(Deserialize)]
@@ -178,22 +185,25 @@ pub struct WrittenAddress {
 }
 
 #[derive(Deserialize)]
-struct WrittenRange {
-    range: Ipv4Net,
+struct WrittenRange<T> {
+    range: T,
 }
 
 impl WrittenInterface {
     pub fn replacing(self, before: &VpcInterface) -> VpcInterface {
-        let (addresses, ranges) = match self {
-            Self::ConfigProfile { ipv4, ip_ranges } => (vec![ipv4], ip_ranges.unwrap_or_default()),
-            Self::Linode { vpc: WrittenVpc { ipv4 } } => {
-                (ipv4.addresses, ipv4.ranges.into_iter().flatten().map(|row| row.range).collect())
+        let (addresses, ranges, ipv6) = match self {
+            Self::ConfigProfile { ipv4, ip_ranges, ipv6 } => (vec![ipv4], ip_ranges.unwrap_or_default(), ipv6),
+            Self::Linode { vpc: WrittenVpc { ipv4, ipv6 } } => {
+                (ipv4.addresses, ipv4.ranges.into_iter().flatten().map(|row| row.range).collect(), ipv6)
             }
         };
+        let ipv6 = ipv6.into_iter().flat_map(|ipv6| [ipv6.slaac, ipv6.ranges]).flatten().flatten();
+        let ipv6 =
+            ipv6.filter_map(|row| if let IpNet::V6(range) = row.range.0? { Some(range) } else { None }).collect();
         let mut addresses: Vec<_> =
             addresses.into_iter().map(|row| VpcAddress { address: row.address, nat: row.nat_1_1.ip() }).collect();
         addresses.sort_unstable();
-        VpcInterface { addresses, ranges, ..before.clone() }
+        VpcInterface { addresses, ranges, ipv6, ..before.clone() }
     }
 }
 
@@ -224,7 +234,7 @@ mod tests {
         assert_eq!([unbooted.active, booted.active, modern.active], [false, true, true]);
         assert_eq!(booted.addresses[0].to_string(), "10.0.0.5 (1:1 NAT 203.0.113.5)");
         assert_eq!(booted.ranges, ["10.1.0.0/24".parse().unwrap()]);
-        assert_eq!(booted.ipv6, "fd00:2::/64".parse().ok());
+        assert_eq!(booted.ipv6, ["fd00:2::/64", "fd00:1::/64"].map(|range| range.parse().unwrap()));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Which ranges end up where, and what the Node says of them.
 
 use super::*;
+use crate::support::NodeView;
 use crate::{
     scenario::{more_requests, total_requests},
     support::{Fault, linode::Request, node::NODE_IP, seconds},
@@ -84,7 +85,8 @@ async fn a_deleted_nodes_range_goes_to_the_next_even_from_an_instance_that_is_of
     gets_ranges(&world, 1, &[FOREIGN]).await?;
     gets_ranges(&world, 2, &[POD_1]).await?;
     let history = world.history(&registered).await?;
-    assert!(history.iter().filter_map(network_condition).all(|condition| condition.status == "False"));
+    let mut messages = history.iter().filter_map(|node| network_condition(node)?.message.as_ref());
+    assert!(messages.all(|message| !message.contains("in use")));
     Ok(())
 }
 
@@ -193,4 +195,56 @@ async fn odd_rows_of_other_vpcs_are_logged_and_stop_no_route() -> Result<()> {
     is_routed(&world, "node-1").await?;
     controller.logs("subnet 80").await?;
     controller.logs("broken").await
+}
+
+#[tokio::test]
+async fn a_new_node_takes_no_pods_until_its_route_exists() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1).nics([Nic::vpc("10.7.0.1").nat("203.0.113.1"), Nic::vlan("10.9.0.1/24")]));
+    let registered =
+        world.register(joining(1).internal_ip("10.7.0.1").external_ip("198.51.100.9").pod_cidr(POD_1)).await?;
+    let _controller = world.start(ROUTING)?;
+    let routed = is_routed(&world, "node-1").await?;
+
+    let history = world.history(&registered).await?;
+    let states = history.iter().map(|node| (node.is_initialized(), network_condition(node).map(|it| &*it.status)));
+    assert_eq!(Vec::from_iter(states), [(false, Some("True")), (true, Some("True")), (true, Some("False"))]);
+    assert_eq!(routed.internal_ips(), ["10.7.0.1", "10.9.0.1"]);
+    assert_eq!(routed.external_ips(), ["203.0.113.1"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_true_is_taken_back_from_a_node_that_needs_no_route_of_ours() -> Result<()> {
+    let world = World::new().await?;
+    let _controller = world.start(ROUTING)?;
+    for (id, cidr) in [(1, "10.7.60.0/24"), (2, "fd00:2::/64")] {
+        let name = format!("node-{id}");
+        world.linode.add(in_vpc(id, &[]));
+        world.register(joining(id)).await?;
+        world.initialized(&name).await?;
+        gets_condition(&world, &name, "True", "NoRouteCreated").await?;
+
+        give_pod_cidr(&world, &name, cidr).await?;
+
+        let node = world.until(&name, |node| network_condition(node).is_none()).await?;
+        assert_eq!(node.status.and_then(|status| status.conditions).map(|all| all.len()), Some(1), "Ready is kept");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_for_which_no_block_is_left_takes_no_pods_and_says_why() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[]), POD_1).await?;
+    world.linode.add(in_vpc(2, &[]));
+    world.register(joining(2)).await?;
+    let one_block = ["--cluster-cidr=10.7.129.0/24", "--allocate-node-cidrs", "--disable-ipv6-node-cidr-allocation"];
+    let _controller = world.start(&[&ROUTING[..2], &one_block].concat())?;
+    let says_why = |found: &NodeCondition| found.message.as_ref().is_some_and(|it| it.contains("no free /24"));
+    world.until("node-2", |node| network_condition(node).is_some_and(says_why)).await?;
+
+    world.delete("node-1").await?;
+
+    is_routed(&world, "node-2").await.map(drop)
 }

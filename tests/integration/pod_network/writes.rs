@@ -76,16 +76,44 @@ async fn a_missing_write_scope_is_named_and_blocks_nothing_else() -> Result<()> 
 }
 
 #[tokio::test]
-async fn the_subnet_is_sent_only_when_linode_asks_for_it() -> Result<()> {
-    let world = World::new().await?;
-    join(&world, in_vpc(1, &[]).linode_interfaces(), POD_1).await?;
-    world.linode.fail(|request| {
-        let lacks_it = request.is_write() && request.body["vpc"]["subnet_id"] != 70;
-        lacks_it.then(|| Fault::status(400, "subnet_id is required"))
-    });
-    let _controller = world.start(ROUTING)?;
-    is_routed(&world, "node-1").await?;
-    assert_eq!(world.linode.writes().len(), 2);
+async fn a_running_interface_that_linode_will_not_change_is_explained_and_gets_nothing_but_ranges() -> Result<()> {
+    for reason in ["The Linode must be powered off", "subnet_id is required"] {
+        let world = World::new().await?;
+        join(&world, in_vpc(1, &[]).linode_interfaces(), POD_1).await?;
+        world.linode.fail(move |request| request.is_write().then(|| Fault::status(400, reason)));
+        let _controller = world.start(ROUTING)?;
+        world.warned("node-1", "NoRouteCreated", &[reason, "running instance"]).await?;
+
+        world.linode.heal();
+        is_routed(&world, "node-1").await?;
+        let only_ranges = json!({"vpc": {"ipv4": {"ranges": [{"range": POD_1}]}}});
+        assert!(world.linode.writes().iter().all(|write| write.body == only_ranges));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_stops_all_others_if_it_loses_ipv6_and_not_if_its_reply_only_omits_it() -> Result<()> {
+    for (is_lost, linode_interfaces) in [(true, true), (true, false), (false, true), (false, false)] {
+        let world = World::new().await?;
+        let nic = Nic::vpc("10.7.0.1").ipv6("fd00:7:0:1::1", false);
+        join(&world, Instance { linode_interfaces, ..Instance::new(1).nics([nic]) }, POD_1).await?;
+        world.linode.intercept(move |request, account| {
+            if request.is_write() && is_lost {
+                account.update(1, |instance| instance.nics[0].ipv6 = None);
+            } else if request.is_write() && !linode_interfaces {
+                account.update(1, |instance| instance.nics[0].ranges = vec![POD_1.into()]);
+                return Some(Fault::body(json!({"ipv4": {"vpc": "10.7.0.1"}, "ip_ranges": [POD_1]})));
+            }
+            None
+        });
+        let controller = world.start(ROUTING)?;
+        is_routed(&world, "node-1").await?;
+        controller.reports("route_writes_stopped", &[], u8::from(is_lost).into()).await?;
+        if is_lost {
+            world.warned("node-1", "RouteWritesStopped", &["fd00:7:0:1::/64"]).await?;
+        }
+    }
     Ok(())
 }
 

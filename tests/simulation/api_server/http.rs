@@ -104,7 +104,7 @@ impl ApiServer {
         Response::builder().status(status).body(text.into()).map_err(io::Error::other)
     }
 
-    /// Of a strategic merge patch, only its merging of conditions by type is simulated.
+    /// Of a strategic merge patch, only what we send is simulated: conditions by type, and whole lists of addresses.
     fn keep_other_conditions(&self, target: &Target, patch: &mut Value) {
         let Ok(object) = self.store().get(&target.key()) else { return };
         let conditions = patch["status"]["conditions"].as_array_mut().expect("it patches conditions");
@@ -112,6 +112,10 @@ impl ApiServer {
             if conditions.iter().all(|new| new["type"] != old["type"]) {
                 conditions.push(old.clone());
             }
+        }
+        conditions.retain(|condition| condition["$patch"] != "delete");
+        if let Some(addresses) = patch["status"].get_mut("addresses").and_then(Value::as_array_mut) {
+            assert_eq!(addresses.pop(), Some(json!({"$patch": "replace"})), "addresses would be merged by type");
         }
     }
 

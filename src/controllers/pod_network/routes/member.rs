@@ -55,7 +55,8 @@ impl Member {
             Route::Missing(why) if !why.is_outside() => {
                 Some(NetworkCondition::Unavailable(why.message(self.node.ipv4_pod_cidr()?).into()))
             }
-            _ => None,
+            Route::Missing(_) => Some(NetworkCondition::Absent),
+            Route::Dormant | Route::ToAdd => None,
         }
     }
 

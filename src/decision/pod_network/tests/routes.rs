@@ -27,7 +27,7 @@ fn booted(id: u8, ranges: &str) -> VpcInterface {
         active: true,
         addresses: vec![VpcAddress { address: Ipv4Addr::new(10, 7, 0, id), nat: None }],
         ranges: nets(ranges),
-        ipv6: None,
+        ipv6: Vec::new(),
     }
 }
 
