@@ -13,7 +13,7 @@ metric() { metrics_at 127.0.0.1 | awk -v name="linode_node_ccm_$1" '$1 == name {
 condition() { node_field "{.status.conditions[?(@.type=='$1')].$2}"; }
 heartbeat() { condition Ready lastHeartbeatTime; }
 heartbeat_after() { [[ $(heartbeat) > $1 ]]; }
-has_event() { kubectl get events --field-selector "involvedObject.name=$node,reason=$1" --output name | grep .; }
+has_event() { kubectl get events --field-selector "involvedObject.name=${2-$node},reason=$1" --output name | grep .; }
 has_log_line() { system logs daemonset/linode-node-ccm | grep "$1"; }
 rolled_out() { system rollout status "daemonset/${1-linode-node-ccm}" --timeout=5s; }
 pod_is_ready() { pod_field 'status.containerStatuses[0].ready'; }

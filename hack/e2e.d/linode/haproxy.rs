@@ -5,14 +5,14 @@
 
 use std::{
     collections::BTreeMap,
-    io::{Read, Write},
+    io::Write,
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
     process::{Child, Command},
 };
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     run,
@@ -57,10 +57,25 @@ pub fn ports(account: &Balancing) -> BTreeMap<String, Port> {
                 let backend = Backend { address: node.address.clone(), weight: node.weight };
                 backends.insert(format!("{}:{id}", node.label), backend);
             }
-            ports.insert(format!("{}-{}", listener.ipv4, listener.port), Port { listener, backends });
+            ports.insert(name(&balancer.row, config), Port { listener, backends });
         }
     }
     ports
+}
+
+fn name(balancer: &Value, config: &Config) -> String {
+    format!("{}-{}", text(&balancer["ipv4"]), config.row["port"])
+}
+
+/// Makes the API show what [`Proxies::health`] found.
+pub fn report(account: &mut Balancing, health: &BTreeMap<String, Value>) {
+    for balancer in account.balancers.values_mut() {
+        for config in balancer.configs.values_mut().filter(|config| !config.is_udp()) {
+            if let Some(counts) = health.get(&name(&balancer.row, config)) {
+                config.row["nodes_status"] = counts.clone();
+            }
+        }
+    }
 }
 
 impl Listener {
@@ -149,6 +164,17 @@ impl Proxies {
         }
         Ok(())
     }
+
+    /// How many backends of each port are up and down, as in the API's `nodes_status`.
+    pub fn health(&self) -> Result<BTreeMap<String, Value>> {
+        let mut health = BTreeMap::new();
+        for (name, proxy) in &self.running {
+            let servers = proxy.ask("show stat -1 4 -1")?;
+            let up = servers.lines().filter(|server| server.contains(",UP")).count();
+            health.insert(name.clone(), json!({"up": up, "down": proxy.backends.len() - up}));
+        }
+        Ok(health)
+    }
 }
 
 struct Proxy {
@@ -201,12 +227,15 @@ impl Proxy {
     }
 
     fn tell(&self, command: &str, expected: &str) -> Result<()> {
-        let mut socket = UnixStream::connect(&self.socket)?;
-        socket.write_all(format!("{command}\n").as_bytes())?;
-        let mut reply = String::new();
-        socket.read_to_string(&mut reply)?;
+        let reply = self.ask(command)?;
         ensure!(reply.trim() == expected, "HAProxy answered {command:?} with {reply:?}");
         Ok(())
+    }
+
+    fn ask(&self, command: &str) -> Result<String> {
+        let mut socket = UnixStream::connect(&self.socket)?;
+        socket.write_all(format!("{command}\n").as_bytes())?;
+        Ok(std::io::read_to_string(socket)?)
     }
 }
 
@@ -214,5 +243,6 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         _ = self.process.kill();
         _ = self.process.wait();
+        _ = std::fs::remove_file(&self.socket);
     }
 }

@@ -17,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use support::{Instance, Linode, Nic, linode::Simulator};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Parser)]
 struct Arguments {
@@ -81,6 +81,8 @@ fn carry_traffic(linode: &Simulator, directory: &Path) -> Result<()> {
             rules_in_force = rules;
         }
         proxies.serve(ports)?;
+        let health = proxies.health()?;
+        linode.account(|account| haproxy::report(&mut account.balancing, &health));
         std::thread::sleep(POLL_INTERVAL);
     }
 }
