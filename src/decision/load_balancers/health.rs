@@ -91,6 +91,7 @@ fn all_down(scene: &Scene<'_>, details: &Details, ports: &[PortKey]) -> Problem 
             scene.service.namespace, scene.service.name
         ),
         "the instances' firewall keeps the NodeBalancer from the node ports".into(),
+        "kube-proxy's --nodeport-addresses leaves out the backends' addresses, as it can in nftables mode".into(),
     ];
     let settings = Vec::from_iter(ports.iter().map(|port| (port, &details.configs[port].settings)));
     if let Some((_, settings)) = settings.iter().find(|(_, settings)| settings.check.has_path()) {

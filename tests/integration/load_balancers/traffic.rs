@@ -98,7 +98,7 @@ async fn backends_that_are_all_down_degrade_the_service_until_one_is_up() -> Res
         });
     };
     report(0, 2);
-    stage.warned("web", "BackendsDown", &["80/TCP", "no ready endpoint"]).await?;
+    stage.warned("web", "BackendsDown", &["80/TCP", "no ready endpoint", "--nodeport-addresses"]).await?;
     controller.reports("load_balancers", &[("state", "degraded")], 1.0).await?;
     report(1, 1);
     within(seconds(60), async || controller.reports("load_balancers", &[("state", "ready")], 1.0).await).await
