@@ -1,19 +1,20 @@
 //! The NodeBalancers in `plan`, and `explain service/NAMESPACE/NAME`. They plan as the controller does, and only read.
 
+mod explanation;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
+use explanation::Explanation;
 use futures::{StreamExt, stream};
-use serde::Serialize;
 
 use super::{
     Format, Output,
     dry_run::{DryRun, Error},
     section::{Action, Row, Section},
-    table,
 };
 use crate::{
     controllers::{
@@ -21,7 +22,7 @@ use crate::{
         load_balancers::{Knowledge, Witness, certificates_of, member, witnesses},
         node::Assessment,
     },
-    decision::load_balancers::{self as decision, Directory, Member, Need, Plan, Scene, Setting, Wish, Write},
+    decision::load_balancers::{self as decision, Directory, Member, Need, Plan, Scene, Wish, Write},
     kubernetes,
     linode::{self, Lane},
     model::{InstanceId, balancing::Service},
@@ -172,25 +173,6 @@ pub async fn section(run: &DryRun) -> Result<Section, Error> {
     Ok(section)
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Explanation {
-    service: String,
-    node_balancer: Option<String>,
-    settings: Vec<Setting>,
-    nodes: Vec<NodeRow>,
-    changes: Vec<String>,
-    problems: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct NodeRow {
-    node: Arc<str>,
-    backend: Option<std::net::IpAddr>,
-    left_out: Option<String>,
-}
-
 /// The part after `service/`, however kubectl lets people spell that.
 pub fn service_name(argument: &str) -> Option<String> {
     let (kind, name) = argument.trim().split_once('/')?;
@@ -207,44 +189,10 @@ pub async fn explain(run: &DryRun, name: &str, format: Format) -> Result<Output,
     let service = preview.services.ours().find(|service| service.to_string() == name);
     let service = service.ok_or_else(|| Error::NoSuchService(name.clone()))?;
     preview.knowledge.list(Lane::FollowUp).await?;
-    let wish = Wish::of(service, &run.rules.load_balancers);
-    let plan = preview.plan(service, &wish).await?;
-    let node_row = |member: &Member| {
-        let (backend, left_out) = match plan.backend(&wish, member) {
-            Some(Ok(ip)) => (Some(ip), None),
-            Some(Err(absence)) => (None, Some(absence.to_string())),
-            None => (None, Some("the Service gets no backends at present".into())),
-        };
-        NodeRow { node: member.name.clone(), backend, left_out }
-    };
-    let account = preview.knowledge.account();
-    let explanation = Explanation {
-        service: name,
-        node_balancer: plan.balancer.and_then(|id| account.balancers.get(&id)).map(ToString::to_string),
-        settings: decision::settings(service, &run.rules.load_balancers),
-        nodes: preview.members.values().map(node_row).collect(),
-        changes: changes(service, &plan),
-        problems: plan.problems.iter().chain(&plan.notices).map(|problem| problem.message.clone()).collect(),
-    };
+    let options = &run.rules.load_balancers;
+    let plan = preview.plan(service, &Wish::of(service, options)).await?;
+    // To a token without their scope, the listing shows no firewalls, and the ports would look open to everyone.
+    preview.knowledge.satisfy(Need::Firewalls, service, &plan.balancer.into_iter().collect()).await?;
+    let explanation = Explanation::new(service, options, &preview.knowledge.account(), preview.members.values(), &plan);
     Ok(format.render(&explanation, Explanation::text).into())
-}
-
-impl Explanation {
-    fn text(&self) -> String {
-        let balancer = self.node_balancer.as_deref().unwrap_or("no NodeBalancer");
-        let settings = self.settings.iter().map(|it| [it.name.clone(), it.value.clone(), it.source.into()]);
-        let nodes = self
-            .nodes
-            .iter()
-            .map(|row| [row.node.to_string(), super::or_dash(row.backend), row.left_out.clone().unwrap_or_default()]);
-        let mut paragraphs = vec![
-            format!("Service {} has {balancer}.\n", self.service),
-            table(["SETTING", "VALUE", "SOURCE"], settings),
-            table(["NODE", "BACKEND", "WHY NOT"], nodes),
-        ];
-        let changes = if self.changes.is_empty() { "none".into() } else { self.changes.join("\n         ") };
-        paragraphs.push(format!("Changes: {changes}\n"));
-        paragraphs.extend(self.problems.iter().map(|problem| format!("Warning: {problem}\n")));
-        paragraphs.join("\n")
-    }
 }

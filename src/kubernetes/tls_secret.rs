@@ -6,21 +6,26 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rustls::{
+    SignatureAlgorithm,
     crypto::ring::sign::any_supported_type,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
 use super::call;
-use crate::model::balancing::Certificate;
+use crate::model::balancing::{Certificate, SecretError};
 
 /// Uses `get`, since the Go CCM's role may neither list nor watch Secrets. The error names the fix.
-pub async fn certificate(client: &Client, namespace: &str, name: &str) -> Result<Certificate, String> {
+pub async fn certificate(client: &Client, namespace: &str, name: &str) -> Result<Certificate, SecretError> {
     let secret = call(Api::<Secret>::namespaced(client.clone(), namespace).get(name)).await;
     let secret = secret.map_err(|error| match error.code() {
         Some(404) => "it does not exist. Create it in the Service's namespace".into(),
         Some(403) => format!("we may not read it. Grant `get` on Secrets in namespace {namespace}"),
         _ => error.to_string(),
-    })?;
+    });
+    read(secret.map_err(SecretError::Unavailable)?).map_err(SecretError::Invalid)
+}
+
+fn read(secret: Secret) -> Result<Certificate, String> {
     let data = secret.data.unwrap_or_default();
     let text = |key: &str| {
         let text = data.get(key).and_then(|bytes| str::from_utf8(&bytes.0).ok());
@@ -47,5 +52,5 @@ fn parse(chain: &str, key: &str) -> Result<Certificate, String> {
     for byte in digest(&SHA1_FOR_LEGACY_USE_ONLY, &leaf).as_ref() {
         _ = write!(fingerprint, "{byte:02x}");
     }
-    Ok(Certificate { chain, key: key.into(), fingerprint })
+    Ok(Certificate { chain, key: key.into(), fingerprint, is_rsa: signer.algorithm() == SignatureAlgorithm::RSA })
 }

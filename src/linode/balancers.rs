@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU64};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     writes::{Repeat, Write},
 };
 use crate::model::balancing::{
-    Backend, Balancer, BalancerId, Details, FirewallId, NewBalancer, PortKey, PortSpec, Tally,
+    Backend, Balancer, BalancerId, Details, FirewallId, Health, NewBalancer, PortKey, PortSpec, Stored, Tally, TallyAge,
 };
 
 const PARALLEL_PORTS: usize = 4;
@@ -86,6 +86,11 @@ impl Client {
             rows.dedup_by_key(|row| row.id);
             config.backends = rows.into_iter().map(Backend::from).collect();
             config.backends.shrink_to_fit();
+            // Unlike the port's count, these tell a failed check from one that has yet to run.
+            if !config.backends.is_empty() && config.backends.iter().all(|backend| backend.health == Health::Down) {
+                config.tally =
+                    Tally { up: 0, down: config.backends.len().try_into().unwrap_or(u32::MAX), age: TallyAge::Settled };
+            }
             Ok::<_, Error>((key, config, outside_vpc))
         };
         let ports: Vec<_> = stream::iter(configs).map(with_backends).buffered(PARALLEL_PORTS).try_collect().await?;
@@ -121,9 +126,10 @@ impl Client {
         self.write::<BalancerRow>(turn, write).await.map(Balancer::from)
     }
 
-    pub async fn update_balancer(&self, turn: &Turn, id: BalancerId, tags: &[String], throttle: u8) -> Written<()> {
+    pub async fn update_balancer(&self, turn: &Turn, id: BalancerId, tags: &[String], throttle: u8) -> Written<Stored> {
         let body = json!({ "tags": tags, "client_conn_throttle": throttle });
-        self.put(turn, endpoint("/nodebalancers/{id}", id), body).await
+        let written = self.put_for::<BalancerRow>(turn, endpoint("/nodebalancers/{id}", id), body).await;
+        written.map(Balancer::from).map(|Balancer { tags, throttle, .. }| Stored::Balancer { tags, throttle })
     }
 
     pub async fn tag_balancer(&self, turn: &Turn, id: BalancerId, tags: &[String]) -> Written<()> {
@@ -147,12 +153,14 @@ impl Client {
         }
     }
 
-    pub async fn open_port(&self, turn: &Turn, balancer: BalancerId, key: PortKey, spec: &PortSpec) -> Written<u64> {
-        self.post(turn, endpoint("/nodebalancers/{id}/configs", balancer), wire::config_body(key, spec)).await
+    pub async fn open_port(&self, turn: &Turn, balancer: BalancerId, key: PortKey, spec: &PortSpec) -> Written<Stored> {
+        let endpoint = endpoint("/nodebalancers/{id}/configs", balancer);
+        self.post_for::<ConfigRow>(turn, endpoint, wire::config_body(key, spec)).await.map(Stored::from)
     }
 
-    pub async fn configure_port(&self, turn: &Turn, port: PortAddress, spec: &PortSpec) -> Written<()> {
-        self.put(turn, port.endpoint("/nodebalancers/{id}/configs/{id}"), wire::config_body(port.key, spec)).await
+    pub async fn configure_port(&self, turn: &Turn, port: PortAddress, spec: &PortSpec) -> Written<Stored> {
+        let endpoint = port.endpoint("/nodebalancers/{id}/configs/{id}");
+        self.put_for::<ConfigRow>(turn, endpoint, wire::config_body(port.key, spec)).await.map(Stored::from)
     }
 
     pub async fn close_port(&self, turn: &Turn, port: PortAddress) -> Written<()> {
@@ -165,9 +173,11 @@ impl Client {
         port: PortAddress,
         spec: &PortSpec,
         backends: &[Backend],
-    ) -> Written<()> {
+    ) -> Written<Stored> {
         let body = wire::rebuild_body(port.key, spec, backends, port.backend_subnet);
-        self.post(turn, port.endpoint("/nodebalancers/{id}/configs/{id}/rebuild"), body).await.map(drop)
+        self.post_for::<ConfigRow>(turn, port.endpoint("/nodebalancers/{id}/configs/{id}/rebuild"), body)
+            .await
+            .map(Stored::from)
     }
 
     pub async fn add_backend(&self, turn: &Turn, port: PortAddress, backend: &Backend) -> Written<u64> {
@@ -175,8 +185,10 @@ impl Client {
         self.post(turn, port.endpoint("/nodebalancers/{id}/configs/{id}/nodes"), body).await
     }
 
-    pub async fn restore_backend(&self, turn: &Turn, port: PortAddress, backend: &Backend) -> Written<()> {
-        self.put(turn, port.backend(backend), wire::node_body(port.key, backend, port.backend_subnet)).await
+    pub async fn restore_backend(&self, turn: &Turn, port: PortAddress, backend: &Backend) -> Written<Stored> {
+        let body = wire::node_body(port.key, backend, port.backend_subnet);
+        let written = self.put_for::<NodeRow>(turn, port.backend(backend), body).await;
+        written.map(|row| Stored::Backend { standard: Backend::from(row).standard })
     }
 
     pub async fn remove_backend(&self, turn: &Turn, port: PortAddress, backend: &Backend) -> Written<()> {
@@ -185,14 +197,24 @@ impl Client {
 
     /// Returns the ID of what was made.
     pub(super) async fn post(&self, turn: &Turn, endpoint: Endpoint, body: Value) -> Written<u64> {
-        let write = Write { method: Method::POST, endpoint, body, repeat: Repeat::IfRefused };
-        self.write::<Created>(turn, write).await.map(|created| created.id)
+        self.post_for::<Created>(turn, endpoint, body).await.map(|created| created.id)
+    }
+
+    async fn post_for<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint, body: Value) -> Written<T> {
+        self.write(turn, Write { method: Method::POST, endpoint, body, repeat: Repeat::IfRefused }).await
     }
 
     pub(super) async fn put(&self, turn: &Turn, endpoint: Endpoint, body: Value) -> Written<()> {
-        self.write::<IgnoredAny>(turn, Write { method: Method::PUT, endpoint, body, repeat: Repeat::Safe })
-            .await
-            .map(drop)
+        self.put_for::<IgnoredAny>(turn, endpoint, body).await.map(drop)
+    }
+
+    pub(super) async fn put_for<T: DeserializeOwned>(
+        &self,
+        turn: &Turn,
+        endpoint: Endpoint,
+        body: Value,
+    ) -> Written<T> {
+        self.write(turn, Write { method: Method::PUT, endpoint, body, repeat: Repeat::Safe }).await
     }
 
     /// A 404 stays an error: in another account everything is absent.

@@ -6,9 +6,9 @@ use super::{
     Client, Error, Scope, Turn, Written,
     endpoint::Endpoint,
     paging::ensure_none_mentions,
-    wire::firewalls::{FirewallRow, rules_body},
+    wire::firewalls::{FirewallRow, Rules, SettingsRow, rules_body},
 };
-use crate::model::balancing::{BalancerId, Filter, Firewall, FirewallId, NewFirewall};
+use crate::model::balancing::{BalancerId, DefaultFirewall, Filter, Firewall, FirewallId, NewFirewall, Stored};
 
 fn endpoint(route: &'static str, firewall: FirewallId) -> Endpoint {
     Endpoint::single(route, Scope::Firewalls).at(firewall.0)
@@ -42,6 +42,17 @@ impl Client {
         }
     }
 
+    pub async fn default_firewall(&self, turn: &Turn) -> Result<DefaultFirewall, Error> {
+        match self
+            .object::<SettingsRow>(turn, Endpoint::single("/networking/firewalls/settings", Scope::Firewalls))
+            .await
+        {
+            Ok(row) => Ok(row.default_firewall_ids.nodebalancer.map_or(DefaultFirewall::Absent, DefaultFirewall::Is)),
+            Err(error) if error == Error::NotFound || hides_firewalls(&error) => Ok(DefaultFirewall::Absent),
+            Err(error) => Err(error),
+        }
+    }
+
     pub async fn firewalls_of(&self, turn: &Turn, balancer: BalancerId) -> Result<Vec<Firewall>, Error> {
         let endpoint = Endpoint::paged("/nodebalancers/{id}/firewalls", Scope::NodeBalancers).at(balancer.0);
         let rows: Vec<FirewallRow> = self.collect(turn, endpoint).await?;
@@ -62,8 +73,10 @@ impl Client {
         filter: &Filter,
         label: &str,
         service: &str,
-    ) -> Written<()> {
-        self.put(turn, endpoint("/networking/firewalls/{id}/rules", id), rules_body(filter, label, service)).await
+    ) -> Written<Stored> {
+        let body = rules_body(filter, label, service);
+        let written = self.put_for::<Rules>(turn, endpoint("/networking/firewalls/{id}/rules", id), body).await;
+        written.map(|rules| Stored::Rules(rules.filter()))
     }
 
     pub async fn enable_firewall(&self, turn: &Turn, id: FirewallId) -> Written<()> {

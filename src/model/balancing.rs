@@ -2,17 +2,21 @@
 
 mod balancer;
 mod firewall;
+mod inbound;
 mod port;
 mod record;
 mod service;
+mod stored;
 mod tally;
 
-pub use balancer::{Balancer, BalancerId, Details, Hosts, Kind, NewBalancer, VpcLink};
-pub use firewall::{FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, NewFirewall};
+pub use balancer::{Balancer, BalancerId, Connectivity, Details, Hosts, Kind, Lock, NewBalancer, VpcLink};
+pub use firewall::{DefaultFirewall, FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, NewFirewall};
+pub use inbound::{Admits, Inbound, InboundRule};
 pub use port::{
     Algorithm, Backend, Certificate, Check, Config, Health, PortKey, PortSettings, PortSpec, Protocol, ProxyProtocol,
-    Stickiness,
+    SecretError, Stickiness,
 };
 pub use record::{Record, StoredRecord, Target};
 pub use service::{ANNOTATION_PREFIX, Ingress, Marks, Service, ServicePort};
+pub use stored::Stored;
 pub use tally::{Tally, TallyAge};

@@ -7,3 +7,4 @@ mod serving;
 mod stage;
 mod takeover;
 mod traffic;
+mod unknowns;

@@ -5,12 +5,15 @@ use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 use futures::{StreamExt, stream};
 
 use super::services::Uid;
-use crate::{kubernetes, model::balancing::Certificate};
+use crate::{
+    kubernetes,
+    model::balancing::{Certificate, SecretError},
+};
 
 const PARALLEL_READS: usize = 8;
 
 /// By the name of the Secret.
-type Found = BTreeMap<String, Result<Arc<Certificate>, String>>;
+type Found = BTreeMap<String, Result<Arc<Certificate>, SecretError>>;
 
 pub async fn certificates_of<'a>(
     kube: &kube::Client,

@@ -15,7 +15,7 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::{
     decision::load_balancers::{Account, Directory, Need, Options, labels},
     linode::{Client, Error, Event, Lane, Turn},
-    model::balancing::{Balancer, BalancerId, Details, Firewall, FirewallId, Service},
+    model::balancing::{Balancer, BalancerId, DefaultFirewall, Details, Firewall, FirewallId, Service},
 };
 
 /// Services that come at once share one listing of the VPCs.
@@ -259,6 +259,13 @@ impl<'a> Knowledge<'a> {
             }
             Need::Occupants(id) => self.read_occupants(id).await,
             Need::Firewalls => self.read_firewalls(service, involved.clone()).await,
+            Need::DefaultFirewall => {
+                // No write depends on knowing it, so a failure must not keep a new Service from its address.
+                if let Err(error) = self.read_default_firewall().await {
+                    tracing::debug!(%error, "cannot read the account's default firewall");
+                }
+                Ok(())
+            }
             Need::Witness => Ok(()),
         }
     }
@@ -278,6 +285,15 @@ impl<'a> Knowledge<'a> {
                 return Ok(());
             }
         }
+    }
+
+    async fn read_default_firewall(&self) -> Result<(), Error> {
+        let default = self.client.default_firewall(&Turn::waiting(Lane::Change)).await?;
+        self.account_mut().default_firewall = default;
+        if let DefaultFirewall::Is(id) = default {
+            while !self.read_firewall(id).await? {}
+        }
+        Ok(())
     }
 
     async fn read_balancers(&self, ids: BTreeSet<BalancerId>) -> Result<(), Error> {

@@ -16,7 +16,7 @@ use crate::{
     fingerprint,
     kubernetes::{Notice, Subject},
     linode::Error,
-    model::balancing::{BalancerId, Certificate, Ingress, Service},
+    model::balancing::{BalancerId, Certificate, Ingress, SecretError, Service},
     telemetry::BalancerState,
 };
 
@@ -62,7 +62,7 @@ struct Pass<'a> {
     uid: &'a Uid,
     service: Rc<Service>,
     wish: Wish,
-    certificates: BTreeMap<String, Result<Arc<Certificate>, String>>,
+    certificates: BTreeMap<String, Result<Arc<Certificate>, SecretError>>,
     satisfied: BTreeSet<Need>,
     failures: Vec<Problem>,
     retry: Retry,
@@ -277,7 +277,10 @@ impl Pass<'_> {
         let is_unannounced = |problem: &Problem| {
             matches!(
                 problem.reason,
-                Reason::InvalidCertificate | Reason::NodeBalancerLocked | Reason::NodeBalancerNotFound
+                Reason::InvalidCertificate
+                    | Reason::SecretUnavailable
+                    | Reason::NodeBalancerLocked
+                    | Reason::NodeBalancerNotFound
             )
         };
         let is_waiting =

@@ -106,14 +106,14 @@ async fn send(state: &State<'_>, service: &Service, write: &Write) -> Option<Wri
             return send_to_port(client, turn, (balancer.id(), *port), address, write).await;
         }
         Write::Update { balancer, tags, throttle } => {
-            client.update_balancer(turn, balancer.id(), tags, *throttle).await
+            return Some(client.update_balancer(turn, balancer.id(), tags, *throttle).await.map(Outcome::Stored));
         }
         Write::Transfer { balancer, tags, .. } => client.tag_balancer(turn, balancer.id(), tags).await,
         Write::Delete(balancer) => client.delete_balancer(turn, balancer.id()).await,
         Write::Unreserve(_, ip) => client.unreserve(turn, *ip).await,
         Write::SetRules(own, filter) => {
             let label = account().firewalls.get(&own.id())?.label.clone();
-            client.set_rules(turn, own.id(), filter, &label, &service.name).await
+            return Some(client.set_rules(turn, own.id(), filter, &label, &service.name).await.map(Outcome::Stored));
         }
         Write::EnableFirewall(own) => client.enable_firewall(turn, own.id()).await,
         Write::DeleteFirewall(own) => client.delete_firewall(turn, own.id()).await,
@@ -141,12 +141,18 @@ async fn send_to_port(
     write: &PortWrite,
 ) -> Option<Written<Outcome>> {
     let plain = match write {
-        PortWrite::Open(spec) => return Some(client.open_port(turn, balancer, key, spec).await.map(Outcome::Id)),
+        PortWrite::Open(spec) => return Some(client.open_port(turn, balancer, key, spec).await.map(Outcome::Stored)),
         PortWrite::Add(backend) => return Some(client.add_backend(turn, address?, backend).await.map(Outcome::Id)),
-        PortWrite::Configure(spec) => client.configure_port(turn, address?, spec).await,
+        PortWrite::Configure(spec) => {
+            return Some(client.configure_port(turn, address?, spec).await.map(Outcome::Stored));
+        }
         PortWrite::Close => client.close_port(turn, address?).await,
-        PortWrite::Rebuild(spec, backends) => client.rebuild_port(turn, address?, spec, backends).await,
-        PortWrite::Restore(backend) => client.restore_backend(turn, address?, backend).await,
+        PortWrite::Rebuild(spec, backends) => {
+            return Some(client.rebuild_port(turn, address?, spec, backends).await.map(Outcome::Stored));
+        }
+        PortWrite::Restore(backend) => {
+            return Some(client.restore_backend(turn, address?, backend).await.map(Outcome::Stored));
+        }
         PortWrite::Remove { backend, .. } => client.remove_backend(turn, address?, backend).await,
     };
     Some(plain.map(|()| Outcome::AsSent))

@@ -1,14 +1,21 @@
 //! What is known of the account's NodeBalancers and firewalls, and how each write changes that.
 
-use std::{collections::BTreeMap, num::NonZeroU64};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
+};
 
-use super::{FirewallRef, PortWrite, Write};
+use super::{
+    FirewallRef, PortWrite, Write,
+    read_back::{Target, Unheeded},
+};
 use crate::{
     fingerprint,
     model::{
         Vpc,
         balancing::{
-            Backend, Balancer, BalancerId, Certificate, Config, Details, Firewall, FirewallId, PortKey, PortSpec,
+            Backend, Balancer, BalancerId, Certificate, Config, DefaultFirewall, Details, Firewall, FirewallId,
+            PortKey, PortSpec, Stored,
         },
     },
 };
@@ -21,7 +28,9 @@ pub struct Account {
     pub firewalls: BTreeMap<FirewallId, Firewall>,
     pub vpcs: Vec<Vpc>,
     /// Those that we have created, until their health checks have had time.
-    pub unchecked: std::collections::BTreeSet<BalancerId>,
+    pub unchecked: BTreeSet<BalancerId>,
+    pub default_firewall: DefaultFirewall,
+    pub unheeded: BTreeMap<Target, Unheeded>,
 }
 
 /// What a write's reply tells beyond what was sent.
@@ -31,6 +40,7 @@ pub enum Outcome {
     Balancer(Balancer),
     /// Of a new firewall, port or backend.
     Id(u64),
+    Stored(Stored),
 }
 
 impl Account {
@@ -70,6 +80,7 @@ impl Account {
         self.balancers.remove(&balancer);
         self.details.remove(&balancer);
         self.unchecked.remove(&balancer);
+        self.forget_unheeded(balancer);
         self.attach_only(balancer, &[]);
     }
 
@@ -86,6 +97,10 @@ impl Account {
     /// Applying a write that a read has already shown changes nothing.
     pub fn apply(&mut self, write: &Write, outcome: Outcome) {
         match (write, outcome) {
+            (_, Outcome::Stored(stored)) => {
+                self.apply(write, if let Stored::Port { id, .. } = stored { Outcome::Id(id) } else { Outcome::AsSent });
+                self.take_reply(write, stored);
+            }
             (Write::Create(_, firewall), Outcome::Balancer(balancer)) => {
                 self.attach(balancer.id, firewall.as_slice());
                 self.unchecked.insert(balancer.id);
@@ -147,6 +162,7 @@ fn unlisted_firewall(id: FirewallId) -> Firewall {
         enabled: true,
         marked: false,
         filter: None,
+        inbound: Default::default(),
         balancers: [].into(),
         has_other_devices: false,
     }

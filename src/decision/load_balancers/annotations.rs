@@ -75,6 +75,11 @@ impl<'a> Reader<'a> {
         self.missed.contains(setting)
     }
 
+    /// Whether it is set, readably or not.
+    pub fn is_given(&self, suffix: &str) -> bool {
+        self.is_missed(suffix) || self.service.annotations.get(suffix).is_some_and(|text| !text.trim().is_empty())
+    }
+
     pub fn refuse(&mut self, suffix: &str, fix: impl fmt::Display) {
         let text = self.service.annotations.get(suffix).map_or("", |text| text.trim());
         self.note_invalid(suffix, format!("{ANNOTATION_PREFIX}{suffix} is {}: {fix}", quote(text)));
@@ -156,6 +161,12 @@ pub struct Setting {
     pub name: String,
     pub value: String,
     pub source: &'static str,
+}
+
+impl Setting {
+    pub fn is_default(&self) -> bool {
+        self.source == "default"
+    }
 }
 
 /// Each setting that has a value, with where that comes from.

@@ -11,7 +11,7 @@ use crate::{
     fingerprint,
     model::{
         LabelSelector,
-        balancing::{Backend, Health, Kind, PortSpec},
+        balancing::{Backend, Health, Kind, Lock, PortSpec},
     },
 };
 
@@ -56,6 +56,7 @@ pub(super) struct Pool<'a> {
     /// These stay where they are backends already.
     tolerated: BTreeSet<IpAddr>,
     limit: usize,
+    may_rebuild: bool,
     /// Makes different Services pick different Nodes when there are too many.
     seed: &'a str,
 }
@@ -100,7 +101,11 @@ impl<'a> Pool<'a> {
             problems.push(no_backends(scene, |member| member.address(selector, region, path).err()));
         }
         problems.extend(wrong_family(scene, path));
-        Self { targets, tolerated, limit: kind.backends_per_port(), seed: &scene.service.uid }
+        Self { targets, tolerated, limit: kind.backends_per_port(), may_rebuild: true, seed: &scene.service.uid }
+    }
+
+    pub fn under(self, lock: Lock) -> Self {
+        Self { may_rebuild: lock != Lock::WithParts, ..self }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -109,7 +114,7 @@ impl<'a> Pool<'a> {
 
     /// All the backends of a port that has none yet.
     pub fn fresh(&self, node_port: u16) -> Vec<Backend> {
-        self.additions(&BTreeSet::new(), node_port)
+        with_own_labels(self.additions(&BTreeSet::new(), node_port), &[])
     }
 
     fn additions(&self, present: &BTreeSet<IpAddr>, port: u16) -> Vec<Backend> {
@@ -138,7 +143,7 @@ impl<'a> Pool<'a> {
             let wanted = self.targets.contains_key(&backend.ip) || self.tolerated.contains(&backend.ip);
             wanted && backend.port == node_port && present.insert(backend.ip)
         });
-        let additions = self.additions(&present, node_port);
+        let additions = with_own_labels(self.additions(&present, node_port), current);
         if kept.is_empty() && additions.is_empty() {
             return Vec::new();
         }
@@ -147,7 +152,7 @@ impl<'a> Pool<'a> {
         let room = self.limit.saturating_sub(current.len());
         let is_wave = additions.len() + unwanted.len() + altered.len() > SINGLE_WRITES || additions.len() > room;
 
-        if let Some(spec) = rebuild.filter(|_| is_wave) {
+        if let Some(spec) = rebuild.filter(|_| is_wave && self.may_rebuild) {
             // Without its ID a backend would be replaced. The list is being read back, so wait for that.
             if kept.iter().any(|backend| backend.id.is_none()) {
                 return Vec::new();
@@ -165,4 +170,21 @@ impl<'a> Pool<'a> {
         writes.extend(removable.map(|backend| PortWrite::Remove { backend: backend.clone(), replaced }));
         writes
     }
+}
+
+/// Linode may refuse a label twice on a port. Long names share their start, and a changed node port has each Node twice.
+fn with_own_labels(mut additions: Vec<Backend>, current: &[Backend]) -> Vec<Backend> {
+    /// Leaves room for a dash and eight digits.
+    const KEPT: usize = 23;
+    if additions.is_empty() {
+        return additions;
+    }
+    let mut taken = BTreeSet::from_iter(current.iter().map(|backend| backend.label.clone()));
+    for backend in &mut additions {
+        if !taken.insert(backend.label.clone()) {
+            let start = &backend.label[..backend.label.floor_char_boundary(KEPT)];
+            backend.label = format!("{start}-{:08x}", fingerprint(&backend.address()) >> 32).into();
+        }
+    }
+    additions
 }

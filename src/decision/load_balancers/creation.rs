@@ -8,11 +8,12 @@ use super::{
     ownership::Ownership,
     ports,
 };
-use crate::model::balancing::{Kind, NewBalancer, VpcLink};
+use crate::model::balancing::{Balancer, Kind, NewBalancer, VpcLink};
 
 pub(super) fn create(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan) {
     let keys = scene.wish.ports.iter().flatten().map(|port| port.key).collect();
     let goal = Goal::new(scene, None, keys, &mut plan.problems);
+    check_address(scene, plan);
     let Some(new) = new_balancer(scene, plan).filter(|_| !plan.problems.iter().any(|it| it.holds_creation)) else {
         return;
     };
@@ -80,6 +81,14 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
     }
     let port_with_backends =
         |(port, spec): (&super::wish::PortWish, Option<_>)| Some((port.key, spec?, pool.fresh(port.node_port?)));
+    let mut ports = Vec::from_iter(wanted.iter().zip(specs).filter_map(port_with_backends));
+    if ports.is_empty() {
+        return None;
+    }
+    // They open once Linode shows that it has not made the NodeBalancer public instead.
+    if frontend.is_some() {
+        ports.clear();
+    }
     let frontend_link = |subnet| VpcLink { subnet, ipv4: wish.frontend.ipv4, ipv6: wish.frontend.ipv6, cut: false };
     Some(NewBalancer {
         label: free_label(scene)?,
@@ -90,7 +99,22 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
         reserved_ipv4: wish.reserved_ipv4,
         backend_vpc: path.subnet().map(|subnet| networks::backend_link(scene, subnet)),
         frontend_vpc: frontend.map(frontend_link),
-        ports: Some(Vec::from_iter(wanted.iter().zip(specs).filter_map(port_with_backends)))
-            .filter(|it| !it.is_empty())?,
+        ports,
     })
+}
+
+/// Linode would refuse the address without saying who has it.
+fn check_address(scene: &Scene<'_>, plan: &mut Plan) {
+    let Some(ip) = scene.wish.reserved_ipv4 else { return };
+    let has_it = |balancer: &&Balancer| balancer.ipv4 == Some(ip) && balancer.frontend_subnet.is_none();
+    let Some(holder) = scene.account.balancers.values().find(has_it) else { return };
+    let service = scene.services.tied_to(holder).into_iter().find(|it| it.marks.record.id == Some(holder.id));
+    let fix = match service {
+        Some(service) => format!(", which serves Service {service}. Ask for another address, or delete that Service"),
+        None => format!(". Ask for another address, or set nodebalancer-id to {} to use that one", holder.id),
+    };
+    plan.problems.push(Problem::new(Reason::AddressInUse, format!("{ip} is in use by {holder}{fix}")));
+    plan.involved.insert(holder.id);
+    plan.needs.insert(Need::Balancers);
+    plan.awaits_silent_change = true;
 }

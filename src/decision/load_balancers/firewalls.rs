@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    FirewallRef, OwnFirewallId, Problem, Reason, Scene, Write, labels,
+    FirewallRef, OwnFirewallId, Problem, Reason, Scene, Write, labels, other_firewalls,
     ownership::{self, Held, Ownership},
     wish::Access,
 };
@@ -52,7 +52,31 @@ impl Goal {
                  Test it from an address that should be shut out",
             ));
         }
+        if scene.wish.is_private {
+            problems.push(Problem::new(
+                Reason::SettingIgnored,
+                "Linode does not document that a firewall filters a frontend in a VPC. Test it from an address that \
+                 should be shut out",
+            ));
+        }
         Self::Own(filter)
+    }
+
+    /// Changes the goal so that it may be written while ports that are to close are still open, if that can be done.
+    /// A source that was removed is then shut out even if they never close, as under a lock.
+    pub fn shield(&mut self, closing: &[PortKey]) -> bool {
+        match self {
+            Self::Unknown | Self::Open => false,
+            Self::Users(_) => true,
+            Self::Own(filter) => {
+                let shielding = filter.clone().shutting(closing.iter().copied().collect());
+                let fits = shielding.rule_count() <= Filter::MAX_RULES;
+                if fits {
+                    *filter = shielding;
+                }
+                fits
+            }
+        }
     }
 
     fn users(scene: &Scene<'_>, id: FirewallId, balancer: Option<BalancerId>, problems: &mut Vec<Problem>) -> Self {
@@ -109,6 +133,8 @@ pub(super) fn writes(
     let attached = Vec::from_iter(scene.account.firewalls_of(balancer.id));
     let mut writes = Vec::new();
 
+    let gives_way =
+        |firewall: &Firewall| ownership.may_detach(firewall) || other_firewalls::is_default(scene, firewall);
     let present = match goal {
         Goal::Unknown => return Ok(writes),
         Goal::Open => None,
@@ -128,7 +154,7 @@ pub(super) fn writes(
             }
             Some(FirewallRef::Existing(firewall.id))
         }
-        (_, None) if let Some(foreign) = attached.iter().find(|firewall| !ownership.may_detach(firewall)) => {
+        (_, None) if let Some(foreign) = attached.iter().find(|firewall| !gives_way(firewall)) => {
             return Err(not_applied(format!(
                 "Linode allows a NodeBalancer one firewall, and {foreign} was attached by someone else. Detach it, \
                  or name it in firewall-id"

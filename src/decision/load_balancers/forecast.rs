@@ -8,7 +8,11 @@ use super::{MOST_ROUNDS, Outcome, Plan, PortWrite, Scene, Write, plan};
 pub fn forecast(scene: &Scene<'_>, first: Plan) -> Plan {
     let record = &scene.service.marks.record;
     let is_moving = first.marks.record.target.is_some() || first.marks.record.leaving != record.leaving;
-    if !is_moving && !first.writes().any(|write| matches!(write, Write::Transfer { .. })) {
+    if !is_moving
+        && !first
+            .writes()
+            .any(|write| matches!(write, Write::Transfer { .. } | Write::Port { write: PortWrite::Close, .. }))
+    {
         return first;
     }
     let (mut service, mut account) = (scene.service.clone(), scene.account.clone());

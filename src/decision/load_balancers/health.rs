@@ -7,7 +7,7 @@ use super::{
     problem::{quote, some_of},
     wish::LOCAL_PATH,
 };
-use crate::model::balancing::{BalancerId, Check, Config, Details, PortKey, Tally, TallyAge};
+use crate::model::balancing::{BalancerId, Check, Config, Details, Health, PortKey, Tally, TallyAge};
 
 /// For Linode to load a changed port.
 const MARGIN: Duration = Duration::from_secs(10);
@@ -60,7 +60,8 @@ fn is_checked(config: &Config) -> bool {
 
 /// Without a check, nothing says that Linode ever counts a backend as up.
 fn is_down(config: &Config) -> bool {
-    is_checked(config) && config.tally.is_all_down() && config.tally.age == TallyAge::Settled
+    let is_told = is_checked(config) || config.backends.iter().all(|backend| backend.health == Health::Down);
+    is_told && config.tally.is_all_down() && config.tally.age == TallyAge::Settled
 }
 
 fn recheck(account: &Account, balancer: BalancerId, details: &Details) -> Option<Duration> {

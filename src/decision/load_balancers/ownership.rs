@@ -15,6 +15,7 @@ mod status;
 use std::collections::BTreeSet;
 
 pub use adoption::Acquisition;
+pub use claims::is_in_status;
 use claims::{Claim, Claims};
 pub use firewalls::other_owner;
 use objection::Objection;

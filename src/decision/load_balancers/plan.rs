@@ -8,14 +8,14 @@ use std::{
 };
 
 use super::{
-    Account, Directory, Member, Options, Path, Problem, Reason, Wish, Write, creation, marks,
+    Account, Directory, Member, Options, Path, Problem, Wish, Write, creation, marks,
     member::Absence,
     moving,
     ownership::{Acquisition, Ownership},
     retirement, serving,
     wish::Access,
 };
-use crate::model::balancing::{BalancerId, Certificate, FirewallId, Marks, Service};
+use crate::model::balancing::{BalancerId, Certificate, FirewallId, Marks, SecretError, Service};
 
 /// Undoing one move and making another takes ten plans. More would mean that the writes do not have their effect.
 pub const MOST_ROUNDS: usize = 12;
@@ -31,7 +31,7 @@ pub struct Scene<'a> {
     pub members: &'a BTreeMap<Arc<str>, Member>,
     pub account: &'a Account,
     /// For each of [`Wish::secrets`], its certificate or why there is none.
-    pub certificates: &'a BTreeMap<String, Result<Arc<Certificate>, String>>,
+    pub certificates: &'a BTreeMap<String, Result<Arc<Certificate>, SecretError>>,
 }
 
 /// A read that must come before a plan is carried out. After the read, plan again.
@@ -45,6 +45,8 @@ pub enum Need {
     Search,
     /// A NodeBalancer's backends, and the Linodes that have their addresses.
     Occupants(BalancerId),
+    /// Which firewall is the account's default, and what that is attached to.
+    DefaultFirewall,
     /// The firewalls that are attached to its NodeBalancers or are its own.
     Firewalls,
     /// That the token sees the instance of a Ready Node: in a wrong account everything looks absent. It comes last,
@@ -134,11 +136,7 @@ fn confirm_absences(scene: &Scene<'_>, plan: &mut Plan) {
 }
 
 fn provide(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan) {
-    for (name, certificate) in scene.certificates {
-        if let Err(why) = certificate {
-            plan.problems.push(Problem::new(Reason::InvalidCertificate, format!("TLS Secret {name}: {why}")));
-        }
-    }
+    plan.problems.extend(super::ports::certificate_problems(scene));
     plan.balancer = ownership.serving.or(ownership.target).map(|balancer| balancer.id);
     if ownership.held().next().is_some() {
         marks::set_record(plan, ownership);

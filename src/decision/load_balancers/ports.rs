@@ -5,11 +5,27 @@ use std::sync::Arc;
 use super::{PortWrite, Problem, Reason, Scene, backends::Pool, wish::PortWish};
 use crate::{
     fingerprint,
-    model::balancing::{Certificate, Config, Kind, PortSettings, PortSpec, Protocol, Stickiness},
+    model::balancing::{Certificate, Config, Kind, PortSettings, PortSpec, Protocol, SecretError, Stickiness},
 };
 
 fn certificate(scene: &Scene<'_>, port: &PortWish) -> Option<Arc<Certificate>> {
     scene.certificates.get(port.secret.as_ref()?)?.clone().ok()
+}
+
+pub(super) fn certificate_problems(scene: &Scene<'_>) -> Vec<Problem> {
+    let problem = |(name, certificate): (&String, &Result<Arc<Certificate>, SecretError>)| {
+        let (reason, why) = match certificate {
+            Ok(certificate) if certificate.is_rsa => return None,
+            Ok(_) => (
+                Reason::CertificateNotRsa,
+                "its key is not RSA. It is sent, but Linode has documented ECDSA as unsupported. If TLS fails, use RSA",
+            ),
+            Err(SecretError::Unavailable(why)) => (Reason::SecretUnavailable, why.as_str()),
+            Err(SecretError::Invalid(why)) => (Reason::InvalidCertificate, why.as_str()),
+        };
+        Some(Problem::new(reason, format!("TLS Secret {name}: {why}")))
+    };
+    scene.certificates.iter().filter_map(problem).collect()
 }
 
 /// What a port that does not exist yet is made with. `None` if it must wait, for a reason that is among the problems.

@@ -11,6 +11,13 @@ pub enum Reason {
     SettingFixedForLife,
     UnsupportedPort,
     InvalidCertificate,
+    SecretUnavailable,
+    CertificateNotRsa,
+    SettingNotStored,
+    AddressInUse,
+    FrontendNotConfirmed,
+    PortShutByFirewall,
+    FilteredByDefaultFirewall,
     NodeBalancerNotFound,
     NodeBalancerInUse,
     NodeBalancerLocked,
@@ -40,6 +47,9 @@ impl Reason {
                 | Self::SettingFixedForLife
                 | Self::NodesLeftOut
                 | Self::NoHealthCheck
+                | Self::CertificateNotRsa
+                | Self::SettingNotStored
+                | Self::FilteredByDefaultFirewall
                 | Self::NodeBalancerLeft
         )
     }
@@ -55,7 +65,8 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        let concerns_one_port = matches!(reason, Reason::UnsupportedPort | Reason::InvalidCertificate);
+        let concerns_one_port =
+            matches!(reason, Reason::UnsupportedPort | Reason::InvalidCertificate | Reason::SecretUnavailable);
         Self { reason, message: message.to_string(), holds_creation: reason.is_failure() && !concerns_one_port }
     }
 

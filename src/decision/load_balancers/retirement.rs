@@ -4,7 +4,7 @@ use super::{
     Need, Plan, Problem, Reason, Scene, Transfer, Write, moving,
     ownership::{Fate, Ownership},
 };
-use crate::model::balancing::Marks;
+use crate::model::balancing::{Lock, Marks};
 
 /// A Service that no longer wants a NodeBalancer keeps its marks until nothing is left to do.
 pub(super) fn release(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan) {
@@ -50,7 +50,7 @@ pub(super) fn retire(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Pl
                 let firewall = scene.account.firewalls_of(balancer.id).next().map(|firewall| firewall.id);
                 chain.push(moving::transfer(balancer, Transfer::Preserve { address: balancer.ipv4, firewall }));
             }
-            Fate::Deleted(_) if balancer.locked => {
+            Fate::Deleted(_) if balancer.lock != Lock::None => {
                 let message = format!("{balancer} has a lock against deletion. Lift the lock, or set preserve to true");
                 plan.problems.push(Problem::new(Reason::NodeBalancerLocked, message));
                 is_unhindered = false;

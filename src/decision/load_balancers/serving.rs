@@ -6,12 +6,14 @@ use super::{
     FirewallRef, Need, Path, Plan, PortWrite, Problem, Reason, Scene, Write,
     backends::Pool,
     firewalls::{self, Goal},
-    labels, networks,
+    frontend, health, labels, locks, networks, other_firewalls,
     ownership::{Held, Ownership},
     ports,
     problem::quote,
+    read_back,
+    wish::PortWish,
 };
-use crate::model::balancing::{Balancer, Details, Ingress, PortKey};
+use crate::model::balancing::{Balancer, Connectivity, Details, Ingress, PortKey};
 
 pub(super) fn serve(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: Held<'_>, plan: &mut Plan) {
     let earlier_problems = plan.problems.len();
@@ -20,12 +22,19 @@ pub(super) fn serve(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: Held
     if ownership.target.is_some() {
         plan.problems.truncate(earlier_problems);
     }
-    if let Some(write) = update(scene, balancer) {
+    let mut update = Vec::from_iter(update(scene, balancer));
+    read_back::drop_repeats(scene.account, &mut update, &mut plan.problems);
+    if !update.is_empty() {
         // It replaces all tags, and somebody may just have set one that takes the NodeBalancer from us.
         plan.needs.insert(Need::Balancers);
-        plan.add_chain(vec![write]);
+        plan.add_chain(update);
     }
-    plan.marks.ingress = ingress(scene, &balancer);
+    if other_firewalls::may_have_got_default(scene, &balancer) {
+        plan.needs.insert(Need::DefaultFirewall);
+    }
+    if frontend::may_publish(scene, &balancer) {
+        plan.marks.ingress = ingress(scene, &balancer);
+    }
 }
 
 fn update(scene: &Scene<'_>, balancer: Held<'_>) -> Option<Write> {
@@ -46,44 +55,39 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
         plan.unread.insert(balancer.id);
     }
     let Some(details) = scene.account.details.get(&balancer.id) else { return false };
-    let path = path(scene, details);
+    let path = path(scene, &balancer, details);
     plan.placement = Some((balancer.region.clone(), path));
+    if let Some(problem) = frontend::unconfirmed(scene, &balancer) {
+        plan.problems.push(problem);
+        return false;
+    }
     plan.problems.extend(fixed_for_life(scene, &balancer, path));
-    super::health::report(scene, balancer.id, details, plan);
+    health::report(scene, balancer.id, details, plan);
     let Some(wanted) = &scene.wish.ports else { return false };
-    let pool = Pool::new(scene, &balancer.region, path, balancer.kind, &mut plan.problems);
+    let pool = Pool::new(scene, &balancer.region, path, balancer.kind, &mut plan.problems).under(balancer.lock);
     let on_port = |port: PortKey, writes: Vec<PortWrite>| {
         Vec::from_iter(writes.into_iter().map(|write| Write::Port { balancer: balancer.right(), port, write }))
     };
 
-    // An unreadable protocol leaves open whether the port is UDP.
-    let stays = |key: &PortKey| {
-        wanted.iter().any(|port| port.key == *key || (port.protocol.is_none() && port.key.number == key.number))
-    };
-    let (staying, closing): (Vec<PortKey>, Vec<_>) = details.configs.keys().partition(|key| stays(key));
+    let (staying, closing): (Vec<PortKey>, Vec<_>) = details.configs.keys().partition(|key| stays(**key, wanted));
     let keys = wanted.iter().map(|port| port.key).chain(staying).collect();
-    let goal = Goal::new(scene, Some(balancer.id), keys, &mut plan.problems);
-    let guarding = plan.accept(firewalls::writes(scene, ownership, balancer, &goal));
-    let is_protected = guarding.is_some() && !matches!(goal, Goal::Unknown);
-    if guarding.as_ref().is_none_or(|writes| !writes.is_empty()) {
-        plan.needs.insert(Need::Firewalls);
-    }
-    let guarding = guarding.unwrap_or_default();
-    if let Goal::Users(id) = goal
-        && guarding.iter().any(|write| attaches(write, &FirewallRef::Existing(id)))
-    {
-        plan.marks.record.attached_firewalls.insert(id);
-    }
+    let mut goal = Goal::new(scene, Some(balancer.id), keys, &mut plan.problems);
+    let is_shielding = goal.shield(&closing);
+    let guarding = guarding(scene, ownership, balancer, &goal, plan);
+    let may_open = guarding.is_some() && !pool.is_empty();
+    let mut guarding = guarding.unwrap_or_default();
 
-    let mut all_open = is_protected && !pool.is_empty();
+    let mut all_open = may_open;
     let mut openings = Vec::new();
     let mut updates = Vec::new();
     for port in wanted {
         if let Some(config) = details.configs.get(&port.key) {
             let spec = ports::next_spec(scene, port, config);
-            updates.push(on_port(port.key, ports::updating(&spec, port.node_port, config, &pool)));
+            let mut update = on_port(port.key, ports::updating(&spec, port.node_port, config, &pool));
+            read_back::drop_repeats(scene.account, &mut update, &mut plan.problems);
+            updates.push(update);
         } else if let Some(spec) = ports::new_spec(scene, port, balancer.kind, &mut plan.problems)
-            && let Some(node_port) = port.node_port.filter(|_| is_protected && !pool.is_empty())
+            && let Some(node_port) = port.node_port.filter(|_| may_open)
         {
             openings.push(on_port(port.key, ports::opening(&spec, node_port, &pool)));
         } else {
@@ -93,25 +97,64 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
     if !openings.is_empty() && !matches!(goal, Goal::Open) {
         plan.needs.insert(Need::Firewalls);
     }
-
     // Without the event feed, a tag that takes the NodeBalancer from us would show only in the next listing.
     if !openings.is_empty() || !closing.is_empty() || !guarding.is_empty() {
         plan.needs.insert(Need::Balancers);
     }
 
-    let closings = closing.into_iter().map(|port| on_port(port, vec![PortWrite::Close]));
-    if guarding.is_empty() {
-        for chain in openings.into_iter().chain(closings) {
-            plan.add_chain(chain);
+    let mut closings = Vec::from_iter(closing.into_iter().map(|port| on_port(port, vec![PortWrite::Close])));
+    if !guarding.is_empty() {
+        // A port opens after it is in the rules, and closes before any that would expose it.
+        guarding.extend(openings.drain(..).flatten());
+        if !is_shielding {
+            guarding.splice(0..0, closings.drain(..).flatten());
         }
-    } else {
-        // New rules cover neither a port that closes nor, until they are written, one that opens.
-        plan.add_chain(closings.flatten().chain(guarding).chain(openings.into_iter().flatten()).collect());
     }
-    for chain in updates {
+    let mut chains = Vec::from_iter([guarding].into_iter().chain(openings).chain(closings).chain(updates));
+    locks::hold_back(&balancer, &mut chains, plan);
+    for chain in chains {
         plan.add_chain(chain);
     }
     all_open
+}
+
+/// An unreadable protocol leaves open whether the port is UDP.
+fn stays(key: PortKey, wanted: &[PortWish]) -> bool {
+    wanted.iter().any(|port| port.key == key || (port.protocol.is_none() && port.key.number == key.number))
+}
+
+/// The writes for the firewall. `None` if the NodeBalancer cannot be protected as asked.
+fn guarding(
+    scene: &Scene<'_>,
+    ownership: &Ownership<'_>,
+    balancer: Held<'_>,
+    goal: &Goal,
+    plan: &mut Plan,
+) -> Option<Vec<Write>> {
+    let writes = plan.accept(firewalls::writes(scene, ownership, balancer, goal));
+    if writes.as_ref().is_none_or(Vec::is_empty) {
+        other_firewalls::report(scene, ownership, &balancer, goal, plan);
+    }
+    let Some(mut writes) = writes else {
+        // The firewall that is in the way may be gone, or be the default, which gives way.
+        plan.needs.extend([Need::DefaultFirewall, Need::Firewalls]);
+        return None;
+    };
+    let count = writes.len();
+    read_back::drop_repeats(scene.account, &mut writes, &mut plan.problems);
+    // Rules that do not read back protect nothing for certain, so no port opens behind them.
+    if matches!(goal, Goal::Unknown) || writes.len() < count {
+        return None;
+    }
+    if !writes.is_empty() {
+        plan.needs.insert(Need::Firewalls);
+    }
+    if let Goal::Users(id) = goal
+        && writes.iter().any(|write| attaches(write, &FirewallRef::Existing(*id)))
+    {
+        plan.marks.record.attached_firewalls.insert(*id);
+    }
+    Some(writes)
 }
 
 fn attaches(write: &Write, firewall: &FirewallRef) -> bool {
@@ -122,13 +165,14 @@ fn attaches(write: &Write, firewall: &FirewallRef) -> bool {
     }
 }
 
-/// The kind of backend that the NodeBalancer has. Only one with no backend and no VPC has yet to get one.
-fn path(scene: &Scene<'_>, details: &Details) -> Path {
-    match (details.backends().next(), details.backend_subnet) {
-        (Some(backend), _) if backend.ip.is_ipv6() => Path::Ipv6,
-        (_, Some(subnet)) => Path::Subnet(subnet),
-        (None, None) if networks::asked_path(scene) == Ok(Some(Path::Ipv6)) => Path::Ipv6,
-        (_, None) => Path::Private,
+/// The kind of backend that the NodeBalancer has. One of which nothing shows it gets the kind that is asked for.
+fn path(scene: &Scene<'_>, balancer: &Balancer, details: &Details) -> Path {
+    match (details.backends().next(), details.backend_subnet, balancer.connectivity) {
+        (Some(backend), ..) if backend.ip.is_ipv6() => Path::Ipv6,
+        (_, Some(subnet), _) => Path::Subnet(subnet),
+        (None, None, Some(Connectivity::Ipv6)) => Path::Ipv6,
+        (None, None, None) if networks::asked_path(scene) == Ok(Some(Path::Ipv6)) => Path::Ipv6,
+        (_, None, _) => Path::Private,
     }
 }
 

@@ -8,5 +8,7 @@ mod keys;
 mod lifecycle;
 mod ownership;
 mod properties;
+mod protection;
+mod read_back;
 mod stage;
 mod traffic;

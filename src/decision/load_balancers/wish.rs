@@ -23,6 +23,7 @@ pub(super) use ports::PortWish;
 use super::{
     Options, Problem, Reason,
     annotations::{Given, Lookup, Reader, boolean, id, network, word},
+    keys::KNOWN,
     labels,
     problem::quote,
 };
@@ -56,6 +57,8 @@ pub struct Wish {
     pub(super) ipv6_backends: Option<bool>,
     pub(super) backend: Side,
     pub(super) frontend: Side,
+    /// A frontend in a VPC is asked for, if only by a setting that is unreadable.
+    pub(super) is_private: bool,
     pub(super) problems: Vec<Problem>,
 }
 
@@ -93,6 +96,7 @@ impl Wish {
             ipv6_backends: reader.read("enable-ipv6-backends", boolean).value().or(is_ipv6_only.then_some(true)),
             backend: backend(&mut reader, options),
             frontend: frontend(&mut reader),
+            is_private: KNOWN.iter().any(|(suffix, _)| suffix.starts_with("frontend-") && reader.is_given(suffix)),
             ports,
             problems: reader.problems,
         };

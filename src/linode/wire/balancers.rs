@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::Host;
 use crate::model::address::is_linode_private;
 use crate::model::balancing::{
-    Algorithm, Backend, Balancer, BalancerId, Check, Config, FirewallId, Health, Kind, NewBalancer, PortKey,
-    PortSettings, PortSpec, Protocol, ProxyProtocol, Stickiness, Tally, VpcLink,
+    Algorithm, Backend, Balancer, BalancerId, Check, Config, FirewallId, Health, Kind, Lock, NewBalancer, PortKey,
+    PortSettings, PortSpec, Protocol, ProxyProtocol, Stickiness, Stored, Tally, VpcLink,
 };
 
 #[derive(Deserialize)]
@@ -29,7 +29,8 @@ pub struct BalancerRow {
     client_conn_throttle: Option<u8>,
     frontend_vpc_subnet_id: Option<u64>,
     lke_cluster: Option<IgnoredAny>,
-    locks: Option<Vec<IgnoredAny>>,
+    locks: Option<Vec<Value>>,
+    backend_connectivity: Option<String>,
 }
 
 impl From<BalancerRow> for Balancer {
@@ -46,8 +47,21 @@ impl From<BalancerRow> for Balancer {
             throttle: row.client_conn_throttle.unwrap_or(0),
             frontend_subnet: row.frontend_vpc_subnet_id,
             of_lke_cluster: row.lke_cluster.is_some(),
-            locked: row.locks.is_some_and(|locks| !locks.is_empty()),
+            lock: row.locks.iter().flatten().map(lock).max().unwrap_or(Lock::None),
+            connectivity: row.backend_connectivity.and_then(|word| word.parse().ok()),
         }
+    }
+}
+
+/// A lock of an unknown kind is taken to forbid deletion.
+fn lock(name: &Value) -> Lock {
+    if name == "cannot_delete_with_subresources" { Lock::WithParts } else { Lock::Balancer }
+}
+
+impl From<ConfigRow> for Stored {
+    fn from(row: ConfigRow) -> Self {
+        let (_, Config { id, settings, fingerprint, .. }) = row.into_config();
+        Self::Port { id, settings, fingerprint }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Cloud Firewalls: what Linode sends, and the rules that it is sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use ipnet::IpNet;
 use serde::Deserialize;
@@ -9,7 +12,7 @@ use serde_with::{DefaultOnNull, serde_as};
 
 use crate::model::{
     address::parse_host,
-    balancing::{BalancerId, FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, PortKey},
+    balancing::{BalancerId, FIREWALL_MARKER, Filter, Firewall, FirewallId, Inbound, InboundRule, Mode, PortKey},
 };
 
 const RULE_LABEL_BYTES: usize = 32;
@@ -34,7 +37,7 @@ struct Entity {
 #[serde_as]
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Rules {
+pub struct Rules {
     inbound_policy: Option<String>,
     #[serde_as(as = "DefaultOnNull")]
     inbound: Vec<Rule>,
@@ -71,15 +74,48 @@ impl FirewallRow {
             marked,
             // Other people's rules can be long, and are never compared.
             filter: if marked || rules.inbound.is_empty() { rules.filter() } else { None },
+            inbound: rules.inbound(),
             balancers: balancers.iter().map(|entity| BalancerId(entity.id)).collect(),
             has_other_devices: !others.is_empty(),
         })
     }
 }
 
+impl Rule {
+    /// `None` for a protocol that no port has. What cannot be understood may let somebody in.
+    fn reduced(&self) -> Option<InboundRule> {
+        let unknown = InboundRule::for_all_ports(true, false);
+        let udp = match self.protocol.as_deref() {
+            Some("TCP" | "6") => Some(false),
+            Some("UDP" | "17") => Some(true),
+            Some("ALL") => None,
+            Some(_) => return None,
+            None => return Some(unknown),
+        };
+        let ports = match self.ports.as_deref().map(str::trim) {
+            None | Some("") => Some(unknown.ports.clone()),
+            Some(pieces) => pieces.split(',').map(port_range).collect(),
+        };
+        let Some(ports) = ports else { return Some(unknown) };
+        let mut ipv4 = self.addresses.iter().flat_map(|addresses| addresses.ipv4.iter().flatten());
+        let is_for_everyone = ipv4.any(|text| parse_host(text).is_some_and(|network| network.prefix_len() == 0));
+        Some(InboundRule { accepts: self.action.as_deref() != Some("DROP"), udp, ports, is_for_everyone })
+    }
+}
+
+fn port_range(piece: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = piece.split_once('-').unwrap_or((piece, piece));
+    Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+}
+
 impl Rules {
+    fn inbound(&self) -> Inbound {
+        let policy = InboundRule::for_all_ports(self.inbound_policy.as_deref() != Some("DROP"), true);
+        Inbound(self.inbound.iter().filter_map(Rule::reduced).chain([policy]).collect())
+    }
+
     /// However the ports and sources are spread over rules.
-    fn filter(&self) -> Option<Filter> {
+    pub fn filter(&self) -> Option<Filter> {
         let policy = self.inbound_policy.as_deref()?;
         let mode = [Mode::Allow, Mode::Deny].into_iter().find(|mode| actions(*mode).1 == policy)?;
         let mut by_port = BTreeMap::<PortKey, BTreeSet<IpNet>>::new();
@@ -92,13 +128,32 @@ impl Rules {
             let addresses = rule.addresses.as_ref()?;
             let texts = addresses.ipv4.iter().chain(&addresses.ipv6).flatten();
             let sources: Vec<_> = texts.map(|text| Some(parse_host(text)?.trunc())).collect::<Option<_>>()?;
-            for number in rule.ports.as_ref()?.split(',') {
-                by_port.entry(PortKey { number: number.trim().parse().ok()?, udp }).or_default().extend(&sources);
+            for piece in rule.ports.as_ref()?.split(',') {
+                // No longer range can be a spelling of a rule of ours.
+                for number in port_range(piece).filter(|range| range.len() <= Filter::PORTS_PER_RULE)? {
+                    by_port.entry(PortKey { number, udp }).or_default().extend(&sources);
+                }
             }
         }
-        let sources = by_port.values().next().cloned().unwrap_or_default();
-        by_port.values().all(|own| *own == sources).then(|| Filter::new(mode, by_port.into_keys().collect(), sources))
+        let everyone = Filter::everyone();
+        let (shut, listed): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            by_port.into_iter().partition(|(_, sources)| mode == Mode::Deny && *sources == everyone);
+        let sources = listed.values().next().cloned().unwrap_or_default();
+        if listed.values().any(|own| *own != sources) {
+            return None;
+        }
+        Some(Filter::new(mode, listed.into_keys().collect(), sources).shutting(shut.into_keys().collect()))
     }
+}
+
+#[derive(Deserialize)]
+pub struct SettingsRow {
+    pub default_firewall_ids: DefaultIds,
+}
+
+#[derive(Deserialize)]
+pub struct DefaultIds {
+    pub nodebalancer: Option<FirewallId>,
 }
 
 /// What the rules do, and what happens to everything else.
@@ -113,24 +168,21 @@ fn actions(mode: Mode) -> (&'static str, &'static str) {
 pub fn rules_body(filter: &Filter, label: &str, service: &str) -> Value {
     let (action, policy) = actions(filter.mode);
     let cut = |text: String, bytes| text[..text.floor_char_boundary(bytes)].trim_end_matches('-').to_owned();
-    let sources = Vec::from_iter(&filter.sources);
     let mut inbound = Vec::new();
-    for ports in filter.port_groups() {
-        for sources in sources.chunks(Filter::SOURCES_PER_RULE) {
-            // Linode refuses an empty list, so a family without sources has no key.
-            let mut addresses = BTreeMap::<_, Vec<_>>::new();
-            for source in sources {
-                addresses.entry(if source.addr().is_ipv4() { "ipv4" } else { "ipv6" }).or_default().push(source);
-            }
-            inbound.push(json!({
-                "action": action,
-                "label": cut(format!("{action}-{service}"), RULE_LABEL_BYTES),
-                "description": cut(format!("{FIREWALL_MARKER}: {label}, for {service}"), DESCRIPTION_BYTES),
-                "protocol": if ports.iter().any(|port| port.udp) { "UDP" } else { "TCP" },
-                "ports": Vec::from_iter(ports.iter().map(|port| port.number.to_string())).join(","),
-                "addresses": addresses,
-            }));
+    for (ports, sources) in filter.rules() {
+        // Linode refuses an empty list, so a family without sources has no key.
+        let mut addresses = BTreeMap::<_, Vec<_>>::new();
+        for source in sources {
+            addresses.entry(if source.addr().is_ipv4() { "ipv4" } else { "ipv6" }).or_default().push(source);
         }
+        inbound.push(json!({
+            "action": action,
+            "label": cut(format!("{action}-{service}"), RULE_LABEL_BYTES),
+            "description": cut(format!("{FIREWALL_MARKER}: {label}, for {service}"), DESCRIPTION_BYTES),
+            "protocol": if ports.iter().any(|port| port.udp) { "UDP" } else { "TCP" },
+            "ports": Vec::from_iter(ports.iter().map(|port| port.number.to_string())).join(","),
+            "addresses": addresses,
+        }));
     }
     json!({ "inbound": inbound, "inbound_policy": policy, "outbound": [], "outbound_policy": "ACCEPT" })
 }
@@ -157,7 +209,34 @@ mod tests {
             assert!(rules.iter().all(|rule| rule["label"].as_str().unwrap().len() <= 32));
             assert!(rules.iter().all(|rule| rule["description"].as_str().unwrap().len() <= 100));
             assert_eq!(rules[0]["addresses"].as_object().unwrap().len(), 1);
-            assert_eq!(read(&body).filter, Some(filter));
+            assert_eq!(read(&body).filter, Some(filter.clone()));
+
+            for sources in [filter.sources, Filter::everyone(), [].into()] {
+                let filter = Filter::new(mode, ports.clone().collect(), sources);
+                let filter = filter.shutting([PortKey { number: 443, udp: false }].into());
+                assert_eq!(read(&rules_body(&filter, "label", "web")).filter, Some(filter));
+            }
+        }
+    }
+
+    #[test]
+    fn rules_of_any_shape_tell_whether_anybody_reaches_a_port() {
+        use crate::model::balancing::Admits::{Everyone, Nobody, Some};
+        let rule = |action, protocol, ports: &str, source| json!({ "action": action, "protocol": protocol, "ports": ports, "addresses": { "ipv4": [source] } });
+        let (all, office) = ("0.0.0.0/0", "198.51.100.0/24");
+        for (policy, inbound, expected) in [
+            ("DROP", json!([]), Nobody),
+            ("ACCEPT", json!(null), Everyone),
+            ("DROP", json!([rule("ACCEPT", "TCP", "22, 400-500", all)]), Everyone),
+            ("DROP", json!([rule("ACCEPT", "6", "", office)]), Some),
+            ("DROP", json!([rule("ACCEPT", "TCP", "80", all), rule("ACCEPT", "UDP", "443", all)]), Nobody),
+            ("DROP", json!([rule("ACCEPT", "ICMP", "", all)]), Nobody),
+            ("DROP", json!([rule("DROP", "ALL", "", all), rule("ACCEPT", "TCP", "443", all)]), Nobody),
+            ("ACCEPT", json!([rule("DROP", "TCP", "443", office)]), Some),
+            ("DROP", json!([{ "ruleset": 5 }]), Some),
+        ] {
+            let firewall = read(&json!({ "inbound_policy": policy, "inbound": inbound }));
+            assert_eq!(firewall.admits(PortKey { number: 443, udp: false }), expected, "{policy} {inbound}");
         }
     }
 

@@ -53,8 +53,28 @@ pub struct Balancer {
     /// With one, the addresses are inside that VPC subnet and not unique in the account.
     pub frontend_subnet: Option<u64>,
     pub of_lke_cluster: bool,
-    /// An administrator has forbidden its deletion.
-    pub locked: bool,
+    pub lock: Lock,
+    /// `None` where Linode does not show it, or has yet to fix it.
+    pub connectivity: Option<Connectivity>,
+}
+
+/// What an administrator has forbidden to delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lock {
+    None,
+    Balancer,
+    /// Its ports and backends too. It also forbids a rebuild.
+    WithParts,
+}
+
+/// The kind of its backends, which is fixed for life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum Connectivity {
+    /// Linode private IPv4.
+    Legacy,
+    Ipv6,
+    Vpc,
 }
 
 impl fmt::Display for Balancer {

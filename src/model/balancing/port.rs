@@ -227,6 +227,15 @@ pub struct Certificate {
     pub key: SecretString,
     /// SHA-1 of the first certificate in lower-case hex, which is all that Linode tells of the one that it has.
     pub fingerprint: String,
+    pub is_rsa: bool,
+}
+
+/// Why a TLS Secret gives no certificate. The text names the fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SecretError {
+    /// It could not be fetched, and may well be valid.
+    Unavailable(String),
+    Invalid(String),
 }
 
 impl PartialEq for Certificate {

@@ -48,7 +48,9 @@ async fn plan_lists_the_writes_that_the_controller_then_makes() -> Result<()> {
     controller.reports("load_balancer_writes_total", &[], 4.0).await?;
     stage.gone("left").await?;
     stage.balancer("new").await?;
-    Run::of(command(&stage, &["plan", ENABLED])).await?.shows(1, &["NodeBalancers: refuse 1; 3 Service(s) unchanged."]);
+    Run::of(command(&stage, &["plan", ENABLED]))
+        .await?
+        .shows(1, &["default/web warn", "not RSA", "2 Service(s) unchanged."]);
 
     stage.linode.fail_path("/nodes", Fault::status(403, "Unauthorized"));
     Run::of(command(&stage, &["plan", ENABLED])).await?.shows(2, &["default/same error", "Unauthorized"]);
@@ -80,5 +82,34 @@ async fn explain_gives_each_settings_source_and_each_nodes_backend() -> Result<(
         .await?
         .fails(2, &["no Service \"default/kubernetes\" of type LoadBalancer"]);
     explain(&["service/default/web"]).await?.fails(2, &["--controllers='*,service'"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn explain_starts_with_why_there_is_no_traffic() -> Result<()> {
+    let (controller, stage) =
+        Stage::serving(&["80/tcp"], json!({"firewall-acl": OFFICE, "check-type": "http"})).await?;
+    drop(controller);
+    stage.set_ports(&["80/tcp", "53/udp"]).await?;
+    stage.account(|account| {
+        for config in account.balancers.values_mut().flat_map(|balancer| balancer.configs.values_mut()) {
+            config.row["nodes_status"] = json!({"up": 0, "down": 2});
+        }
+    });
+    let web = stage.balancer("web").await?;
+    let ports = stage.service("web").await?["spec"]["ports"].take();
+    let run = Run::of(command(&stage, &["explain", "service/default/web", ENABLED])).await?;
+    let lines = Vec::from_iter(run.stdout.lines());
+    assert!(lines[0].ends_with(&format!("and the address {}.", web.text("ipv4"))), "{lines:#?}");
+    assert_eq!(lines[1], format!("Port 53/UDP: node port {}; not open", ports[1]["nodePort"]));
+    let open =
+        format!("Port 80/TCP: node port {}; backends 0 up, 2 down; open to 198.51.100.0/24, by", ports[0]["nodePort"]);
+    assert!(lines[3].starts_with(&open) && lines[4].contains("check=http"), "{lines:#?}");
+    assert!(lines[5].starts_with("Warning: port 53/UDP needs a premium"), "{lines:#?}");
+    let sources = Vec::from_iter(lines.iter().filter_map(|line| line.split(' ').next_back()));
+    assert!(sources.iter().rposition(|it| *it == "annotation") < sources.iter().position(|it| *it == "default"));
+
+    let report = Run::of(command(&stage, &["explain", "service/default/web", ENABLED, "-o", "json"])).await?.json()?;
+    assert_eq!(report["ports"][1]["backends"], json!({"up": 0, "down": 2, "unchecked": 0}));
     Ok(())
 }

@@ -163,7 +163,7 @@ async fn a_certificate_is_checked_renewed_within_a_minute_and_its_key_never_show
     let (first, second) = (tls::self_signed(), tls::self_signed());
     stage.expose("web", &["443/tcp"], json!({"port-443": HTTPS})).await?;
     let controller = stage.run(&["--v=4"])?;
-    stage.warned("web", "InvalidCertificate", &["tls: it does not exist"]).await?;
+    stage.warned("web", "SecretUnavailable", &["tls: it does not exist"]).await?;
     stage.store_secret(&tls::KeyedCertificate { key: second.key.clone(), ..first.clone() }).await?;
     stage.warned("web", "InvalidCertificate", &["does not fit"]).await?;
     assert_eq!(stage.writes(), [""; 0]);
@@ -229,7 +229,7 @@ async fn a_reserved_address_is_used_at_creation_only_and_given_up_only_on_reques
 
     let second = json!({"reserved-ipv4": "203.0.113.200", "retain-reserved-ipv4": "false"});
     stage.expose("second", &["80/tcp"], second).await?;
-    stage.warned("second", "LinodeRequestFailed", &["Invalid IPv4 address"]).await?;
+    stage.warned("second", "AddressInUse", &["Service default/web"]).await?;
     stage.remove("web").await?;
     assert_eq!(stage.balancer("second").await?.text("ipv4"), "203.0.113.200");
     stage.remove("second").await?;

@@ -103,3 +103,19 @@ async fn backends_that_are_all_down_degrade_the_service_until_one_is_up() -> Res
     report(1, 1);
     within(seconds(60), async || controller.reports("load_balancers", &[("state", "ready")], 1.0).await).await
 }
+
+#[tokio::test]
+async fn the_accounts_default_firewall_is_reported_and_gives_way() -> Result<()> {
+    let stage = Stage::new().await?;
+    let _controller = stage.run(&[])?;
+    stage.expose("first", &["80/tcp"], json!({})).await?;
+    stage.balancer("first").await?;
+    let default = stage.users_firewall();
+    stage.account(|account| account.default_firewall = Some(default));
+    stage.expose("web", &["80/tcp"], json!({})).await?;
+    stage.warned("web", "PortShutByFirewall", &[&format!("firewall {default}"), "80/TCP", "default"]).await?;
+    stage.set(json!({"firewall-acl": OFFICE})).await?;
+    let web = stage.web(|it, account| account.admits(it, "80/tcp", [198, 51, 100, 1].into())).await?;
+    assert!(stage.account(|account| account.firewalls.contains_key(&default) && !account.once_open.contains(&web.id)));
+    Ok(())
+}

@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Account, Reply, Request, Settings, routes::Route};
+use super::{Account, Quirk, Reply, Request, Settings, routes::Route};
 
 /// Real IDs no longer fit 31 bits.
 const FIRST_ID: u64 = 2_200_000_001;
@@ -25,6 +25,10 @@ pub struct Balancing {
     pub created: Vec<Value>,
     /// Those that have had a port open to [`STRANGER`], if only between two writes.
     pub once_open: BTreeSet<u64>,
+    pub quirks: BTreeSet<Quirk>,
+    pub default_firewall: Option<u64>,
+    /// Every NodeBalancer has the lock `cannot_delete_with_subresources`, and no row shows it.
+    pub hidden_lock: bool,
     ids_used: u64,
 }
 
@@ -58,6 +62,17 @@ impl Balancing {
     pub(super) fn next_id(&mut self) -> u64 {
         self.ids_used += 1;
         FIRST_ID + self.ids_used - 1
+    }
+
+    pub(super) fn has(&self, quirk: Quirk) -> bool {
+        self.quirks.contains(&quirk)
+    }
+
+    /// The reply to a rebuild, or to the deletion of a config or node, that a lock forbids.
+    pub(super) fn lock_refusal(&self, id: u64) -> Option<Reply> {
+        let is_shown = list(&self.balancers.get(&id)?.row["locks"]).contains(&"cannot_delete_with_subresources".into());
+        let status = if self.has(Quirk::LockIsForbidden) { 403 } else { 400 };
+        (is_shown || self.hidden_lock).then(|| Reply::error(status, "Resource is locked"))
     }
 
     /// After each write.

@@ -30,7 +30,7 @@ pub(super) struct Claims<'a> {
     pub copied: Option<BalancerId>,
 }
 
-pub(super) fn is_in_status(balancer: &Balancer, ingress: &[Ingress]) -> bool {
+pub fn is_in_status(balancer: &Balancer, ingress: &[Ingress]) -> bool {
     ingress.iter().any(|entry| {
         let by_name = entry.hostname.is_some() && entry.hostname == balancer.hostname;
         let by_address = entry.ip.is_some() && [balancer.ipv4, balancer.ipv6].contains(&entry.ip);

@@ -4,7 +4,7 @@ use crate::{
         load_balancers::{Need, Reason, Write, settings},
         policy::Selector,
     },
-    model::balancing::{Kind, NewBalancer},
+    model::balancing::{Kind, NewBalancer, SecretError},
 };
 
 type Annotations<'a> = &'a [(&'a str, &'a str)];
@@ -267,7 +267,7 @@ fn serves_only_the_good_ports(mut stage: Stage) {
     stage.set_ports(&["80", "81", "53/UDP", "82", "83", "443"]).annotate("port-443", HTTPS);
     stage.service.ports[3].sctp = true;
     stage.service.ports[4].node_port = None;
-    stage.secret = Err("it does not exist".into());
+    stage.secret = Err(SecretError::Unavailable("it does not exist".into()));
     stage.settle();
     assert_eq!(
         Vec::from_iter(stage.account.details.values().flat_map(|it| it.configs.keys().map(|key| key.number))),
@@ -276,7 +276,7 @@ fn serves_only_the_good_ports(mut stage: Stage) {
     for mention in ["53/UDP needs a premium", "SCTP. Remove port 82", "83/TCP has no nodePort"] {
         stage.assert_problem(Reason::UnsupportedPort, mention);
     }
-    stage.assert_problem(Reason::InvalidCertificate, "tls: it does not exist");
+    stage.assert_problem(Reason::SecretUnavailable, "tls: it does not exist");
 
     stage.service.ports = vec![stage.service.ports[1]; 1001];
     stage.assert_problem(Reason::UnsupportedPort, "the limit is 1000");
@@ -294,7 +294,7 @@ fn a_renewed_leaf_or_chain_is_sent_and_a_missing_secret_keeps_the_certificate() 
             "{writes:?}"
         );
     }
-    stage.secret = Err("gone".into());
+    stage.secret = Err(SecretError::Unavailable("gone".into()));
     let writes = stage.set_nodes(1..=9).settle();
     assert!(writes.len() == 7 && writes.iter().all(|write| write.starts_with("add backend")), "{writes:?}");
 }

@@ -1,6 +1,6 @@
 use super::stage::{OFFICE, Stage};
 use crate::{
-    decision::load_balancers::{Need, Reason},
+    decision::load_balancers::{Need, Reason, Write},
     model::balancing::{BalancerId, FirewallId, Record},
 };
 
@@ -52,12 +52,14 @@ fn a_list_past_the_limits_is_refused_whole_and_opens_no_port() {
 }
 
 #[test]
-fn a_port_closes_before_the_rules_change_and_opens_after() {
+fn a_port_opens_after_it_is_in_the_rules_and_closes_before_the_firewall_goes() {
+    let verbs = |chain: &[Write]| Vec::from_iter(chain.iter().map(|write| write.to_string()[..3].to_owned()));
     let mut stage = Stage::serving(&["80"], &[("firewall-acl", OFFICE)]);
     let plan = stage.set_ports(&["81"]).plan();
-    let verbs = Vec::from_iter(plan.chains[0].iter().map(|write| write.to_string()[..3].to_owned()));
-    assert_eq!(verbs, ["clo", "set", "ope", "add", "add"]);
+    assert_eq!(verbs(&plan.chains[0]), ["set", "ope", "add", "add"]);
+    assert_eq!(verbs(&plan.chains[1]), ["clo"]);
     assert!(plan.needs.contains(&Need::Firewalls));
+    assert_eq!(verbs(&stage.unannotate("firewall-acl").plan().chains[0])[..2], ["clo", "del"]);
 }
 
 #[test]

@@ -42,6 +42,7 @@ fn backends_that_stay_down_degrade_the_service_until_one_is_up() {
         stage.assert_problem(Reason::BackendsDown, mention);
     }
     assert!(stage.plan().has_failure());
+    stage.assert_problem(Reason::BackendsDown, "--nodeport-addresses");
 
     let before = stage.config("80").clone();
     stage.config("80").tally = Tally::new(0, 2);

@@ -93,7 +93,7 @@ fn deletion_keeps_whatever_is_preserved_or_in_doubt() {
         assert_eq!(stage.service.marks, Marks::default());
     }
     let mut stage = Stage::serving(&["80"], &[("retain-reserved-ipv4", "false")]);
-    stage.balancer().locked = true;
+    stage.balancer().lock = crate::model::balancing::Lock::Balancer;
     assert_eq!(stage.delete().settle(), [""; 0]);
     assert!(stage.service.marks.finalizer);
     stage.assert_problem(Reason::NodeBalancerLocked, "preserve");

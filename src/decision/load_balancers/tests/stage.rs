@@ -14,7 +14,7 @@ use crate::{
         Address, AddressType, Labels, Node, Subnet, Vpc,
         balancing::{
             Balancer, BalancerId, Certificate, Config, Details, Firewall, FirewallId, Hosts, Mode, NewBalancer,
-            PortKey, Service, ServicePort,
+            PortKey, SecretError, Service, ServicePort,
         },
     },
 };
@@ -29,7 +29,7 @@ pub struct Stage {
     pub options: Options,
     pub members: BTreeMap<Arc<str>, Member>,
     pub account: Account,
-    pub secret: Result<Arc<Certificate>, String>,
+    pub secret: Result<Arc<Certificate>, SecretError>,
     pub age: Duration,
     last_id: u64,
     last_balancer: u8,
@@ -41,7 +41,12 @@ pub fn key(port: &str) -> PortKey {
 }
 
 pub fn certificate(leaf: &str, rest: &str) -> Arc<Certificate> {
-    Arc::new(Certificate { chain: format!("{leaf} {rest}"), key: "PRIVATE".into(), fingerprint: leaf.into() })
+    Arc::new(Certificate {
+        chain: format!("{leaf} {rest}"),
+        key: "PRIVATE".into(),
+        fingerprint: leaf.into(),
+        is_rsa: true,
+    })
 }
 
 pub fn node(number: u16) -> Node {
@@ -248,6 +253,7 @@ impl Stage {
             enabled: true,
             marked: false,
             filter: None,
+            inbound: Default::default(),
             balancers: balancers.iter().copied().map(BalancerId).collect(),
             has_other_devices: false,
         })
@@ -273,7 +279,7 @@ impl Stage {
         let passes = |firewall: &Firewall| {
             let Some(filter) = &firewall.filter else { return false };
             let listed = filter.ports.contains(&port) && filter.sources.iter().any(|net| net.contains(&source));
-            listed == (filter.mode == Mode::Allow)
+            listed == (filter.mode == Mode::Allow) && !filter.shut.contains(&port)
         };
         let mut open = self.account.details.iter().filter(|(_, details)| details.configs.contains_key(&port));
         open.any(|(id, _)| self.account.firewalls_of(*id).all(passes))
@@ -297,6 +303,7 @@ fn empty_balancer(id: u8) -> Balancer {
         throttle: 0,
         frontend_subnet: None,
         of_lke_cluster: false,
-        locked: false,
+        lock: crate::model::balancing::Lock::None,
+        connectivity: None,
     }
 }

@@ -1,14 +1,18 @@
 //! The configs of a NodeBalancer and their nodes, with the validation that Linode documents.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 
 use super::super::{
-    Account, Reply,
+    Account, Quirk, Reply,
     balancing::{Backend, Balancer, Balancing, Config, list, text},
+    quirks,
 };
 use super::{
     Call, Route,
@@ -37,7 +41,17 @@ fn list_configs(account: &mut Account, call: &Call) -> Option<Reply> {
 fn list_nodes(account: &mut Account, call: &Call) -> Option<Reply> {
     let balancer = account.balancing.balancers.get(&call.ids[0])?;
     let nodes = balancer.configs.get(&call.ids[1])?.nodes.iter();
-    Some(call.page(nodes, |_, _| vec![], |(id, node)| node_row(balancer, *id, node)))
+    Some(call.page(
+        nodes,
+        |_, _| vec![],
+        |(id, node)| {
+            let mut row = node_row(balancer, *id, node);
+            if account.balancing.has(Quirk::Respells) {
+                row["address"] = quirks::respell_address(&node.address).into();
+            }
+            row
+        },
+    ))
 }
 
 fn backend_link(balancer: &Balancer) -> Option<&Value> {
@@ -58,19 +72,25 @@ fn write_config(account: &mut Account, call: &Call) -> Option<Reply> {
     if existing.is_some_and(|config| state.balancers.get(&id).is_none_or(|it| !it.configs.contains_key(config))) {
         return None;
     }
+    let is_rebuild = call.request.path.ends_with("/rebuild");
+    if let Some(refusal) = state.lock_refusal(id).filter(|_| is_rebuild) {
+        return Some(refusal);
+    }
     let mut balancer = state.balancers.remove(&id)?;
     let old = existing.map(|config| &balancer.configs[config]);
-    let result = if call.request.path.ends_with("/rebuild") {
-        rebuilt(state, &balancer, old, body)
-    } else {
-        configured(state, &balancer, old, body)
-    };
+    let result =
+        if is_rebuild { rebuilt(state, &balancer, old, body) } else { configured(state, &balancer, old, body) };
     let result = result.map(|config| {
         let row = config.row.clone();
         balancer.configs.insert(row["id"].as_u64().expect("every config has one"), config);
         row
     });
     state.balancers.insert(id, balancer);
+    if is_rebuild && result.is_ok() && state.has(Quirk::RebuildAnnouncesNodes) {
+        for _ in list(&body["nodes"]) {
+            announce(account, "node_create", id);
+        }
+    }
     answer(
         result.inspect(|_| announce(account, if existing.is_some() { "config_update" } else { "config_create" }, id)),
     )
@@ -83,8 +103,11 @@ pub(super) fn rebuilt(
     old: Option<&Config>,
     body: &Value,
 ) -> Checked<Config> {
-    require(!list(&balancer.row["locks"]).contains(&"cannot_delete_with_subresources".into()), "Resource is locked")?;
-    let mut config = configured(state, balancer, old, body)?;
+    let mut old = old.cloned();
+    if let Some(old) = old.as_mut().filter(|_| state.has(Quirk::RebuildResetsFields)) {
+        old.row = new_config(old.row["id"].as_u64().expect("every config has one"), old.is_udp()).row;
+    }
+    let mut config = configured(state, balancer, old.as_ref(), body)?;
     require(list(&body["nodes"]).len() <= node_limit(balancer), "Too many nodes")?;
     let mut nodes = BTreeMap::new();
     for fields in list(&body["nodes"]) {
@@ -92,6 +115,8 @@ pub(super) fn rebuilt(
         let before = id.map(|id| config.nodes.get(&id).ok_or("Node not found")).transpose()?;
         nodes.insert(id.unwrap_or_else(|| state.next_id()), node(balancer, &config, before, fields)?);
     }
+    let labels = BTreeSet::from_iter(nodes.values().map(|node| &node.label));
+    require(labels.len() == nodes.len() || !state.has(Quirk::NeedsUniqueLabels), "Label must be unique")?;
     config.nodes = nodes;
     Ok(config)
 }
@@ -118,7 +143,7 @@ fn configured(state: &mut Balancing, balancer: &Balancer, old: Option<&Config>, 
             *value = body[key].clone();
         }
     }
-    validate(&config.row, body)?;
+    validate(&config.row, body, state.has(Quirk::TcpTakesStickiness))?;
     let collides = |other: &Config| other.name() == config.name() && other.row["id"] != config.row["id"];
     require(!balancer.configs.values().any(collides), "Port is already in use")?;
     require(!config.is_udp() || balancer.row["type"] != "common", "UDP needs a premium NodeBalancer")?;
@@ -129,7 +154,8 @@ fn configured(state: &mut Balancing, balancer: &Balancer, old: Option<&Config>, 
         config.certificate = text(&body["ssl_cert"]).into();
         config.key = text(&body["ssl_key"]).into();
         let leaf = CertificateDer::from_pem_slice(config.certificate.as_bytes()).map_err(|_| "Invalid certificate")?;
-        let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, &leaf);
+        let input = if state.has(Quirk::FingerprintsText) { config.certificate.as_bytes() } else { &leaf };
+        let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, input);
         config.row["ssl_fingerprint"] =
             Vec::from_iter(hash.as_ref().iter().map(|byte| format!("{byte:02X}"))).join(":").into();
         config.row["ssl_cert"] = "<REDACTED>".into();
@@ -138,11 +164,12 @@ fn configured(state: &mut Balancing, balancer: &Balancer, old: Option<&Config>, 
     Ok(config)
 }
 
-fn validate(row: &Value, sent: &Value) -> Checked {
+fn validate(row: &Value, sent: &Value, tcp_takes_stickiness: bool) -> Checked {
     let is = |key: &str, allowed: &[&str]| allowed.contains(&text(&row[key]));
     let within = |key: &str, least, most| row[key].as_u64().is_some_and(|number| (least..=most).contains(&number));
     let (algorithm, stickiness): (_, &[_]) = match text(&row["protocol"]) {
         "udp" => ("ring_hash", &["none", "session", "source_ip"]),
+        "tcp" if tcp_takes_stickiness => ("source", &["none", "table"]),
         "tcp" => ("source", &[]),
         "http" | "https" => ("source", &["none", "table", "http_cookie"]),
         _ => return Err("Invalid protocol"),
@@ -164,6 +191,9 @@ fn validate(row: &Value, sent: &Value) -> Checked {
 }
 
 fn delete_config(account: &mut Account, call: &Call) -> Option<Reply> {
+    if let Some(refusal) = account.balancing.lock_refusal(call.ids[0]) {
+        return Some(refusal);
+    }
     account.balancing.balancers.get_mut(&call.ids[0])?.configs.remove(&call.ids[1])?;
     announce(account, "config_delete", call.ids[0]);
     answer(Ok(json!({})))
@@ -196,6 +226,7 @@ fn node(balancer: &Balancer, config: &Config, before: Option<&Backend>, fields: 
 
 fn write_node(account: &mut Account, call: &Call) -> Option<Reply> {
     let id = call.ids.get(2).copied().unwrap_or_else(|| account.balancing.next_id());
+    let needs_unique_labels = account.balancing.has(Quirk::NeedsUniqueLabels);
     let balancer = account.balancing.balancers.get_mut(&call.ids[0])?;
     let config = balancer.configs.get(&call.ids[1])?;
     let before = if call.ids.len() > 2 { Some(config.nodes.get(&id)?) } else { None };
@@ -205,6 +236,9 @@ fn write_node(account: &mut Account, call: &Call) -> Option<Reply> {
         Ok(node) => node,
         Err(reason) => return answer(Err(reason)),
     };
+    if needs_unique_labels && config.nodes.iter().any(|(other, it)| *other != id && it.label == node.label) {
+        return answer(Err("Label must be unique"));
+    }
     let row = node_row(balancer, id, &node);
     balancer.configs.get_mut(&call.ids[1])?.nodes.insert(id, node);
     announce(account, action, call.ids[0]);
@@ -212,6 +246,9 @@ fn write_node(account: &mut Account, call: &Call) -> Option<Reply> {
 }
 
 fn delete_node(account: &mut Account, call: &Call) -> Option<Reply> {
+    if let Some(refusal) = account.balancing.lock_refusal(call.ids[0]) {
+        return Some(refusal);
+    }
     account.balancing.balancers.get_mut(&call.ids[0])?.configs.get_mut(&call.ids[1])?.nodes.remove(&call.ids[2])?;
     announce(account, "node_delete", call.ids[0]);
     answer(Ok(json!({})))

@@ -6,8 +6,9 @@ use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::super::{
-    Account, Entity, Reply,
+    Account, Entity, Quirk, Reply,
     balancing::{Balancer, Balancing, list, text},
+    quirks,
 };
 use super::{Call, Route, balancer_configs, firewalls};
 
@@ -61,10 +62,17 @@ fn list_vpcs(account: &mut Account, call: &Call) -> Option<Reply> {
 }
 
 fn create(account: &mut Account, call: &Call) -> Option<Reply> {
-    let balancer = match build(account, &call.request.body) {
+    let mut balancer = match build(account, &call.request.body) {
         Ok(balancer) => balancer,
         Err(reason) => return answer(Err(reason)),
     };
+    let fails_halfway = account.balancing.has(Quirk::FailedCreateLeavesBalancer) && !balancer.configs.is_empty();
+    if fails_halfway {
+        balancer.configs.clear();
+    }
+    if account.balancing.has(Quirk::Respells) {
+        quirks::respell_tags(&mut balancer.row);
+    }
     let (id, row) = (balancer.id, balancer.row.clone());
     announce(account, "create", id);
     // Which events a nested create raises is not documented. These are some that it could.
@@ -75,10 +83,11 @@ fn create(account: &mut Account, call: &Call) -> Option<Reply> {
     if let Some(firewall) = balancer.firewall {
         firewalls::announce(account, "device_add", firewall, Some(id));
     }
+    balancer.firewall = balancer.firewall.or(account.balancing.default_firewall);
     account.balancing.balancers.insert(id, balancer);
     account.balancing.created.push(row.clone());
     account.balancing.note_exposure(id);
-    answer(Ok(row))
+    answer(if fails_halfway { Err("The configs could not be created") } else { Ok(row) })
 }
 
 fn build(account: &mut Account, body: &Value) -> Checked<Balancer> {
@@ -107,6 +116,10 @@ fn build(account: &mut Account, body: &Value) -> Checked<Balancer> {
     let mut balancer = Balancer { id, row, vpcs: vec![], configs: [].into(), firewall };
     set_mutable_fields(&mut balancer.row, body)?;
     for (key, purpose) in [("vpcs", "backend"), ("backend_vpcs", "backend"), ("frontend_vpcs", "frontend")] {
+        if account.balancing.has(if purpose == "frontend" { Quirk::IgnoresFrontend } else { Quirk::IgnoresBackendVpc })
+        {
+            continue;
+        }
         for link in list(&body[key]) {
             join_vpc(account, &mut balancer, link, purpose)?;
         }

@@ -4,8 +4,9 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::super::{
-    Account, Entity, Reply,
+    Account, Entity, Quirk, Reply,
     balancing::{Balancing, list, text},
+    quirks,
 };
 use super::{
     Call, Route,
@@ -17,6 +18,7 @@ const SCOPE: &str = "firewall";
 pub const ROUTES: &[Route] = &[
     Route::paged("/networking/firewalls", list_all).scope(SCOPE).filterable(&["id", "label", "tags"]),
     Route::single("/networking/firewalls/{id}", get).scope(SCOPE),
+    Route::single("/networking/firewalls/settings", settings).scope(SCOPE),
     Route::write("POST", "/networking/firewalls", create).scope(SCOPE),
     Route::write("PUT", "/networking/firewalls/{id}", set_status).scope(SCOPE),
     Route::write("PUT", "/networking/firewalls/{id}/rules", set_rules).scope(SCOPE),
@@ -38,7 +40,16 @@ fn row(state: &Balancing, id: u64) -> Option<Value> {
     let mut row = state.firewalls.get(&id)?.clone();
     let protected = state.balancers.values().filter(|balancer| balancer.firewall == Some(id));
     row["entities"] = protected.map(|balancer| json!({"id": balancer.id, "type": "nodebalancer"})).collect();
+    if state.has(Quirk::Respells) {
+        quirks::respell_rules(&mut row["rules"]);
+    }
     Some(row)
+}
+
+fn settings(account: &mut Account, _: &Call) -> Option<Reply> {
+    Some(Reply::json(
+        json!({"default_firewall_ids": {"linode": null, "nodebalancer": account.balancing.default_firewall}}),
+    ))
 }
 
 fn list_all(account: &mut Account, call: &Call) -> Option<Reply> {
