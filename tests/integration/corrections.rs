@@ -7,7 +7,7 @@ use crate::{
     scenario::{PUBLIC_1, PUBLIC_2, Scenario, more_requests, new_node, served, settled_node},
     support::{
         Instance, Nic, NodeFixture, NodeView, World,
-        node::{ADDRESS_SOURCES, NODE_IP, VLAN_IP},
+        node::{ADDRESS_SOURCES, NODE_IP, PRIVATE_IP, VLAN_IP},
         seconds, throughout,
     },
 };
@@ -288,4 +288,15 @@ async fn a_node_that_differs_only_in_the_order_of_types_gets_no_write() -> Resul
     let node = world.patch_status("node-1", json!({"addresses": addresses})).await?;
 
     world.stays_untouched(&node, seconds(2)).await
+}
+
+#[tokio::test]
+async fn a_new_leader_does_not_let_in_a_node_that_claims_anothers_private_address() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1).on_vlan(""));
+    world.linode.add(Instance::new(2).private().on_vlan(""));
+    let owner = settled_node(2).node_ip("10.9.0.2").annotation(PRIVATE_IP, "192.168.130.2");
+    world.register_all([new_node().node_ip("192.168.130.2"), owner]).await?;
+    let _controller = world.start(&[])?;
+    world.refused("node-1", "AddressNotOnInstance", &["belongs to Linode 2"]).await.map(drop)
 }

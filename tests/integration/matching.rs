@@ -250,3 +250,20 @@ async fn a_provider_id_that_the_name_and_node_ip_both_contradict_is_reported() -
     let mentions = ["Linode 2", "Linode 1", "delete the Node and restart kubelet"];
     world.warned("node-1", "InstanceMismatch", &mentions).await.map(drop)
 }
+
+#[tokio::test]
+async fn an_instance_that_is_found_late_is_not_judged_by_listings_from_before() -> Result<()> {
+    let world = World::new().await?;
+    let node = world.register(NodeFixture::new("node-1")).await?;
+    // The label has the VLANs listed at the start, while the token sees no instance.
+    let _controller = world.start(&["--prefer-networks=vlan:k8s"])?;
+    world.refused("node-1", "InstanceNotFound", &[]).await?;
+    crate::scenario::total_requests(&world, 1, |request| request.path.ends_with("/vlans")).await?;
+
+    world.linode.add(Instance::new(1).private().on_vlan("10.9.0.1/24"));
+
+    world.initialized("node-1").await?;
+    let first_write = world.history(&node).await?.into_iter().find(NodeView::is_initialized);
+    assert_eq!(first_write.as_ref().map(NodeView::internal_ips), Some(vec!["10.9.0.1", "192.168.130.1"]));
+    Ok(())
+}

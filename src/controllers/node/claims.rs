@@ -14,7 +14,10 @@ use std::{
 use crate::{
     decision::{Choice, Level, claims},
     inventory::Stamp,
-    model::{AddressType, Field, Node, address::is_public},
+    model::{
+        AddressType, Field, Node,
+        address::{is_public, parse_host},
+    },
     runtime::Index,
 };
 
@@ -109,6 +112,8 @@ impl Claims {
         let old = self.remove(&node.name);
         // Every Node has public addresses, and they are contested only as a node-ip or an InternalIP.
         let mut interests = Vec::from_iter(claims::mentioned(node).filter(|ip| node.is_new() || !is_public(*ip)));
+        // A node-ip keeps the Linode private address out of the status, so only this shows whose it may be.
+        interests.extend(node.field(Field::PrivateIp).and_then(parse_host).map(|host| host.addr()));
         match (choice, &old) {
             (Some(choice), _) => {
                 let relevant = choice.candidates.iter().filter(|c| c.is_internal() || !c.is_published());

@@ -110,6 +110,10 @@ fn confirm(facts: &Facts<'_>, id: InstanceId, wiring: &Fact<Wiring>, choice: &Ch
             facts.need(facts.store.complete_wiring(id, facts.entry.since))?;
         }
     }
+    // The listings may be from before the token could see the instance.
+    if basis == Basis::Listings && node.is_new() && facts.entry.rechecks.is_some() && choice.refusal.is_none() {
+        facts.need(facts.store.complete_wiring(id, facts.entry.since))?;
+    }
     // A deleted instance is in no listing either, and one that has just shut down has no active row either.
     let could_be_outdated = basis == Basis::Listings || wiring.value.interfaces.is_unbooted();
     let has_effect = node.is_new() || choice.refusal.is_some() || !node.has_addresses(&choice.addresses());
