@@ -104,10 +104,16 @@ async fn take_turns(context: &Context, mut elector: Elector, stop: &Cancellation
         }
         if let Some(impairment) = impairment {
             context.metrics.handed_over(impairment);
-            if drained == Drained::Fully {
-                elector.release().await;
+            let mut head_start = elector.lease_duration();
+            match drained {
+                Drained::Fully => elector.release().await,
+                // The standbys' head start begins only when the Lease has expired.
+                Drained::LinodeWriteUnanswered => head_start *= 2,
             }
-            stop.run_until_cancelled(sleep(elector.lease_duration())).await;
+            stop.run_until_cancelled(sleep(head_start)).await;
+            if stop.is_cancelled() {
+                return;
+            }
         }
     }
     elector.release().await;

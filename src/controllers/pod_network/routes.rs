@@ -121,9 +121,11 @@ impl<'a> Controller<'a> {
             conditions: Conditions::new(shared),
             problems: Problems::new(shared.recorder.clone()),
         };
-        let names: Vec<_> = shared.nodes.all().keys().cloned().collect();
-        for name in names {
-            controller.observe(&name, Look::InSurvey(Stamp::ANY));
+        let mut nodes = Vec::from_iter(shared.nodes.all().values().cloned());
+        // Of two Nodes that were created in one second, the lower resource version is the likelier to be the older.
+        nodes.sort_by_key(|known| known.version.parse::<u64>().ok());
+        for known in nodes {
+            controller.observe(&known.node.name, Look::InSurvey(Stamp::ANY));
         }
         // Even with no Node yet: the first to join should find the VPC's names known.
         controller.await_survey(Stamp::ANY);

@@ -1,10 +1,9 @@
 //! Which ranges end up where, and what the Node says of them.
 
 use super::*;
-use crate::support::NodeView;
 use crate::{
     scenario::{more_requests, total_requests},
-    support::{Fault, linode::Request, node::NODE_IP, seconds},
+    support::{Fault, NodeView, linode::Request, node::NODE_IP, seconds, within},
 };
 
 #[tokio::test]
@@ -247,4 +246,26 @@ async fn a_node_for_which_no_block_is_left_takes_no_pods_and_says_why() -> Resul
     world.delete("node-1").await?;
 
     is_routed(&world, "node-2").await.map(drop)
+}
+
+#[tokio::test]
+async fn the_true_is_taken_back_from_a_node_that_nobody_gives_a_pod_cidr() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(in_vpc(1, &[]));
+    world.register(joining(1)).await?;
+    let _controller = world.start(ROUTING)?;
+    gets_condition(&world, "node-1", "True", "NoRouteCreated").await?;
+
+    within(seconds(120), async || world.until("node-1", |node| network_condition(node).is_none()).await).await.map(drop)
+}
+
+#[tokio::test]
+async fn of_two_overlapping_nodes_the_first_to_register_is_routed_whatever_their_names() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(2, &[]), POD_1).await?;
+    world.linode.add(in_vpc(1, &[]));
+    world.register(NodeFixture::initialized("node-1", 1).pod_cidr(POD_1)).await?;
+    let _controller = world.start(ROUTING)?;
+    is_unrouted(&world, "node-1", "Node node-2").await?;
+    gets_ranges(&world, 2, &[POD_1]).await
 }

@@ -1,13 +1,20 @@
 //! How a write to Linode can end, and that there is none unless a flag asks for it.
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Api;
+use kube::{Api, api::Patch};
 
 use super::*;
 use crate::{
     scenario::{more_requests, total_requests},
     support::{Fault, linode::Request, seconds},
 };
+
+const LEASE: &str = "linode-node-ccm";
+const ELECTING: &[&str] = &["--leader-elect=true", "--leader-elect-resource-name=linode-node-ccm"];
+
+fn leases(world: &World) -> Api<Lease> {
+    Api::namespaced(world.client.clone(), "kube-system")
+}
 
 /// Gives the first write this fault.
 fn fail_first_write(world: &World, fault: Fault) {
@@ -161,14 +168,13 @@ async fn a_stop_keeps_the_lease_while_a_write_may_still_land() -> Result<()> {
     let world = World::new().await?;
     join(&world, in_vpc(1, &[]), POD_1).await?;
     fail_first_write(&world, Fault::hang());
-    let launch =
-        world.launch().args(ROUTING).args(&["--leader-elect=true", "--leader-elect-resource-name=linode-node-ccm"]);
+    let launch = world.launch().args(ROUTING).args(ELECTING);
     let controller = launch.env("LINODE_REQUEST_TIMEOUT_SECONDS", "8").spawn()?;
     total_requests(&world, 1, Request::is_write).await?;
 
     assert!(controller.terminate().await?.success());
 
-    let lease = Api::<Lease>::namespaced(world.client.clone(), "kube-system").get("linode-node-ccm").await?;
+    let lease = leases(&world).get(LEASE).await?;
     assert!(lease.spec.and_then(|spec| spec.holder_identity).is_some());
     Ok(())
 }
@@ -211,4 +217,24 @@ async fn a_list_that_is_old_when_it_arrives_is_read_again_before_the_write() -> 
     world.linode.add(in_vpc(1, &[FOREIGN]));
 
     gets_ranges(&world, 1, &[FOREIGN, POD_1]).await
+}
+
+#[tokio::test]
+async fn a_standby_no_longer_reports_that_route_writes_are_stopped() -> Result<()> {
+    let world = World::new().await?;
+    join(&world, in_vpc(1, &[]), POD_1).await?;
+    world.linode.intercept(|request, account| {
+        if request.is_write() {
+            account.update(1, |instance| instance.nics[0].nat = None);
+        }
+        None
+    });
+    let controller = world.start(&[ROUTING, ELECTING].concat())?;
+    controller.reports("route_writes_stopped", &[], 1.0).await?;
+
+    let taken = Patch::Merge(json!({"spec": {"holderIdentity": "stranger", "leaseDurationSeconds": 600}}));
+    leases(&world).patch(LEASE, &Default::default(), &taken).await?;
+
+    controller.reports("leader", &[], 0.0).await?;
+    controller.reports("route_writes_stopped", &[], 0.0).await
 }
