@@ -4,7 +4,7 @@
 //! gets that or a [`Lack`]. A controller hands the lack to [`Inventory::want`], and the [`Driver`] makes the request.
 //! Subscribers then hear of it as [`News`].
 //!
-//! A new kind of read is a variant of [`Read`], a lookup in the store, a route in `driver/route.rs` and a call in
+//! A new kind of read is a variant of [`Read`], a lookup in the store, a strategy in `driver/strategy.rs` and a call in
 //! `driver/fetch.rs`.
 
 mod driver;

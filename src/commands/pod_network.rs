@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// A Node that is initialized, or would be.
-struct Member<'a> {
+struct PlannedNode<'a> {
     node: &'a Node,
     instance: InstanceId,
     /// `None` unless the run has assessed the Node and accepts it.
@@ -94,7 +94,7 @@ impl Preview {
     }
 }
 
-fn member<'a>(run: &DryRun, node: &'a Node, assessment: Option<&Assessment>) -> Option<Member<'a>> {
+fn member<'a>(run: &DryRun, node: &'a Node, assessment: Option<&Assessment>) -> Option<PlannedNode<'a>> {
     let accepted = assessment.filter(|assessment| matches!(assessment.outcome, Outcome::Accepted { .. }));
     let instance = match (&node.provider, assessment.map(|assessment| &assessment.outcome)) {
         (_, Some(Outcome::Delete(_) | Outcome::Gone | Outcome::Kept(..))) => return None,
@@ -104,7 +104,7 @@ fn member<'a>(run: &DryRun, node: &'a Node, assessment: Option<&Assessment>) -> 
     let interfaces = accepted.and_then(|accepted| run.with_machine(accepted, |machine| machine.interfaces.clone()));
     let label =
         assessment.and_then(|assessment| run.with_machine(assessment, |machine| machine.instance.label.clone()));
-    Some(Member {
+    Some(PlannedNode {
         node,
         instance,
         interfaces,
@@ -119,7 +119,7 @@ async fn allocate(
     vpc_cache: &VpcCache,
     network: PodNetwork,
     sizes: BlockSizes,
-    members: &mut [Member<'_>],
+    members: &mut [PlannedNode<'_>],
 ) -> Result<Section, Error> {
     let mut section = Section::new("Pod CIDRs", "Node");
     let mut pool = Pool::new(network.cluster_cidr, sizes.ipv4);
@@ -157,7 +157,7 @@ async fn allocate(
     Ok(section)
 }
 
-fn route(run: &DryRun, router: &Router<'_>, members: &[Member<'_>]) -> Section {
+fn route(run: &DryRun, router: &Router<'_>, members: &[PlannedNode<'_>]) -> Section {
     let mut seniority = Seniority::default();
     for node in run.results().map(|(node, _)| node).chain(run.others()) {
         let pod_cidr = node.ipv4_pod_cidr().filter(|cidr| router.cluster.contains(cidr));
@@ -181,7 +181,7 @@ fn route(run: &DryRun, router: &Router<'_>, members: &[Member<'_>]) -> Section {
     section
 }
 
-fn route_row(router: &Router<'_>, demands: &BTreeMap<InstanceId, Demand>, member: &Member<'_>) -> Option<Row> {
+fn route_row(router: &Router<'_>, demands: &BTreeMap<InstanceId, Demand>, member: &PlannedNode<'_>) -> Option<Row> {
     let demand = &demands[&member.instance];
     let plan = router.plan(member.instance, demand);
     let mut changes: Vec<_> = plan.edits.iter().map(|edit| format!("Linode {}, {edit}", member.instance)).collect();

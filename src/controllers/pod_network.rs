@@ -5,8 +5,8 @@
 
 pub mod allocation;
 mod allocator;
+mod assignments;
 mod conditions;
-mod ledger;
 mod ranges;
 mod read_ahead;
 pub mod routes;

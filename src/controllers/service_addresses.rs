@@ -118,8 +118,8 @@ impl Controller<'_> {
         if service.asks_for_ip {
             warn("LoadBalancerIPIgnored", IP_IGNORED);
         }
-        let wish = match &service.wish {
-            Ok(wish) => wish,
+        let selection = match &service.selection {
+            Ok(selection) => selection,
             Err(mistake) => {
                 warn("InvalidAnnotation", &mistake.to_string());
                 return (None, warnings);
@@ -130,7 +130,7 @@ impl Controller<'_> {
             TrafficPolicy::Cluster => Reach::AnyNode,
             TrafficPolicy::Local { listed } => endpoints::reach(&slices, listed),
         };
-        let ips = ingress(self.shared.nodes.all().values().map(host), wish, &reach);
+        let ips = ingress(self.shared.nodes.all().values().map(host), selection, &reach);
         if let Err(empty) = ips {
             warn("NoNodeAddresses", &empty.to_string());
         }

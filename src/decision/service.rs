@@ -17,7 +17,7 @@ pub const ADDRESS_TYPE: &str = "node.k8s.linode.com/address-type";
 
 /// What a Service asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wish {
+pub struct Selection {
     kind: AddressType,
     /// The Service's `spec.ipFamilies`. Only these are served, so only these are published.
     families: Vec<Family>,
@@ -35,7 +35,7 @@ pub enum BadAnnotation {
     Selector(#[from] SelectorError),
 }
 
-impl Wish {
+impl Selection {
     /// An absent annotation is the same as an empty one.
     pub fn parse(address_type: &str, selector: &str, families: Vec<Family>) -> Result<Self, BadAnnotation> {
         let kind = match &*address_type.trim().to_ascii_lowercase() {
@@ -120,7 +120,7 @@ pub enum Empty {
 
 pub fn ingress<'a>(
     hosts: impl Iterator<Item = Host<'a>>,
-    wish: &Wish,
+    selection: &Selection,
     reach: &Reach<'_>,
 ) -> Result<Vec<IpAddr>, Empty> {
     let mut healthy = Vec::new();
@@ -128,15 +128,15 @@ pub fn ingress<'a>(
     // The Node that came closest names the cause.
     let mut cause = Empty::NoNode;
     for host in hosts {
-        match standing(host, wish, reach) {
-            Ok(Standing::Healthy) => healthy.extend(wish.first_addresses(host.node)),
-            Ok(Standing::Unready) => unready.extend(wish.first_addresses(host.node)),
+        match standing(host, selection, reach) {
+            Ok(Standing::Healthy) => healthy.extend(selection.first_addresses(host.node)),
+            Ok(Standing::Unready) => unready.extend(selection.first_addresses(host.node)),
             Err(failed) => cause = cause.max(failed),
         }
     }
     // When every kubelet is silent, it is the control plane that has most likely failed.
     let mut ips = if healthy.is_empty() { unready } else { healthy };
-    sort_across_machines(&mut ips, wish.families.first().copied().unwrap_or(Family::V4));
+    sort_across_machines(&mut ips, selection.families.first().copied().unwrap_or(Family::V4));
     if ips.is_empty() { Err(cause) } else { Ok(ips) }
 }
 
@@ -145,15 +145,15 @@ enum Standing {
     Unready,
 }
 
-fn standing(host: Host<'_>, wish: &Wish, reach: &Reach<'_>) -> Result<Standing, Empty> {
+fn standing(host: Host<'_>, selection: &Selection, reach: &Reach<'_>) -> Result<Standing, Empty> {
     let node = host.node;
-    if !eligibility::counts(node, &wish.selector) {
+    if !eligibility::counts(node, &selection.selector) {
         let fails_only_selector = eligibility::counts(node, &LabelSelector::default());
         Err(if fails_only_selector { Empty::NoMatch } else { Empty::NoNode })
     } else if !reach.includes(node) {
         Err(Empty::NoEndpoint)
-    } else if wish.first_addresses(node).next().is_none() {
-        Err(Empty::NoAddress(wish.kind))
+    } else if selection.first_addresses(node).next().is_none() {
+        Err(Empty::NoAddress(selection.kind))
     } else if node.ready == Ready::True || matches!(reach, Reach::AsListed(_)) {
         Ok(Standing::Healthy)
     } else if host.may_be_running() {

@@ -3,8 +3,8 @@
 mod events;
 mod fetch;
 mod jobs;
-mod route;
 mod search;
+mod strategy;
 mod upkeep;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -19,7 +19,7 @@ use self::{
     events::{Events, FeedState},
     fetch::{Arrival, Fetch},
     jobs::{Jobs, Line},
-    route::{Route, Situation},
+    strategy::{Situation, Strategy},
     upkeep::Upkeep,
 };
 use super::{Fact, Failure, Inventory, Lack, News, Read, Stamp, store::Learned};
@@ -88,7 +88,7 @@ impl<'a> Driver<'a> {
                 Some(arrival) = self.arrivals.recv() => self.absorb(arrival),
                 () = self.inventory.wanted.notified() => {}
                 Some(()) = self.running.next() => {}
-                read = self.jobs.rested() => self.retry_or_drop(&read),
+                read = self.jobs.backoff_ended() => self.retry_or_drop(&read),
                 () = sleep_until(look_again), if self.jobs.any_queued() => {}
             }
             for (lack, lane) in self.inventory.wants.take() {
@@ -133,18 +133,18 @@ impl<'a> Driver<'a> {
         let Some(job) = self.jobs.first(line) else { return false };
         let situation = Situation {
             lane: line.lane,
-            present: line.route,
+            present: line.strategy,
             is_quiet: self.jobs.is_quiet(),
             has_events: !self.inventory.client.lacks(linode::Scope::Events),
             token: self.token,
         };
-        let route = route::choose(&job, &self.inventory.store(), &situation);
-        match route {
-            Route::Done => self.end(&job.read),
-            Route::Unlisted => self.take_as_unlisted(&job),
-            _ if route != line.route => self.jobs.requeue(&job.read, route),
-            Route::Listings => {
-                let lacks = route::missing_listings(&job, &self.inventory.store(), self.token);
+        let strategy = strategy::choose(&job, &self.inventory.store(), &situation);
+        match strategy {
+            Strategy::Done => self.end(&job.read),
+            Strategy::Unlisted => self.take_as_unlisted(&job),
+            _ if strategy != line.strategy => self.jobs.requeue(&job.read, strategy),
+            Strategy::Listings => {
+                let lacks = strategy::missing_listings(&job, &self.inventory.store(), self.token);
                 for lack in lacks {
                     self.add(lack, line.lane);
                 }
@@ -156,7 +156,7 @@ impl<'a> Driver<'a> {
     }
 
     fn take_as_unlisted(&mut self, job: &Lack) {
-        let unlisted = route::unlisted(job, &self.inventory.store());
+        let unlisted = strategy::unlisted(job, &self.inventory.store());
         if let Some((learned, listings)) = unlisted {
             self.put(learned, &listings);
         }
@@ -164,29 +164,29 @@ impl<'a> Driver<'a> {
     }
 
     fn start(&mut self, line: Line) -> bool {
-        let Some((turn, route)) = self.turn_for(line) else { return false };
-        let reads = self.jobs.start(line, if matches!(route, Route::Own(_)) { 1 } else { usize::MAX });
+        let Some((turn, strategy)) = self.turn_for(line) else { return false };
+        let reads = self.jobs.start(line, if matches!(strategy, Strategy::Own(_)) { 1 } else { usize::MAX });
         let fetch = Fetch::new(self.inventory, turn, self.sender.clone());
-        self.running.push(Box::pin(fetch.run(route, reads)));
+        self.running.push(Box::pin(fetch.run(strategy, reads)));
         true
     }
 
-    fn turn_for(&mut self, line: Line) -> Option<(Turn, Route)> {
+    fn turn_for(&mut self, line: Line) -> Option<(Turn, Strategy)> {
         let client = &self.inventory.client;
-        let singly = line.route == Route::Instances && self.jobs.length(line) <= MOST_READ_SINGLY;
-        let route = if singly { Route::Own(Bucket::Single) } else { line.route };
-        if let Route::Own(bucket) = route {
-            return Some((client.try_turn(bucket, line.lane)?, route));
+        let singly = line.strategy == Strategy::Instances && self.jobs.length(line) <= MOST_READ_SINGLY;
+        let strategy = if singly { Strategy::Own(Bucket::Single) } else { line.strategy };
+        if let Strategy::Own(bucket) = strategy {
+            return Some((client.try_turn(bucket, line.lane)?, strategy));
         }
         // Lone Nodes are few, but a scan can cost many pages.
-        let is_paced = self.current.is_some() && (line.lane > Lane::Urgent || route == Route::Scan);
+        let is_paced = self.current.is_some() && (line.lane > Lane::Urgent || strategy == Strategy::Scan);
         let pacing = self.pacing.entry(line).or_default();
         if is_paced && (pacing.idle() < pacing.debt() / LISTING_DEBT_PER_GAP || pacing.debt() > LISTING_MOST_DEBT) {
             return None;
         }
         let turn = client.try_turn(Bucket::Paged, line.lane)?;
-        pacing.spend(LISTING_COST * if route == Route::Scan { client.pages_of_instances() } else { 1 });
-        Some((turn, route))
+        pacing.spend(LISTING_COST * if strategy == Strategy::Scan { client.pages_of_instances() } else { 1 });
+        Some((turn, strategy))
     }
 
     fn absorb(&mut self, arrival: Arrival) {
@@ -199,14 +199,14 @@ impl<'a> Driver<'a> {
                 }
                 for question in ended {
                     self.inventory.store.borrow_mut().failures.remove(&question);
-                    self.jobs.requeue(&question, Route::Undecided);
+                    self.jobs.requeue(&question, Strategy::Undecided);
                     self.check_listing(&question);
-                    // The job may go on, for a later stamp or by another route, but some who wait may be served.
+                    // The job may go on, for a later stamp or by another strategy, but some who wait may be served.
                     self.inventory.subscribers.tell(&News::Answered(question));
                 }
             }
             // Absence from a listing proves nothing.
-            Arrival::NotListed(id) => self.jobs.requeue(&Read::Instance(id), Route::Own(Bucket::Single)),
+            Arrival::NotListed(id) => self.jobs.requeue(&Read::Instance(id), Strategy::Own(Bucket::Single)),
             Arrival::VpcAddresses { rows, asked } => {
                 for (id, rows) in rows {
                     let doubt = upkeep::doubt_vpc_addresses(id, &rows, asked, &self.inventory.store());
@@ -251,7 +251,7 @@ impl<'a> Driver<'a> {
     fn fail(&mut self, read: Read, error: &linode::Error) {
         let count = self.inventory.store().failure(&read).map_or(1, |failure| failure.count.saturating_add(1));
         self.inventory.store.borrow_mut().failures.insert(read.clone(), Failure { error: error.clone(), count });
-        self.jobs.rest(&read, count, self.current.is_some() && *error != linode::Error::Throttled);
+        self.jobs.back_off(&read, count, self.current.is_some() && *error != linode::Error::Throttled);
         // The instance may be gone, or upgraded to the other interface generation.
         if let Read::Wiring(id) | Read::CompleteWiring(id) | Read::Routes(id) = read {
             let lane = if count == 1 { Lane::FollowUp } else { Lane::Retry };
@@ -269,7 +269,7 @@ impl<'a> Driver<'a> {
             _ => false,
         };
         if is_upkeep || self.jobs.is_wanted_again(read) {
-            self.jobs.requeue(read, Route::Undecided);
+            self.jobs.requeue(read, Strategy::Undecided);
         } else {
             self.end(read);
         }
@@ -306,7 +306,7 @@ impl<'a> Driver<'a> {
         if outcome.recovered {
             tracing::info!("the Linode API answers again");
             self.last_error = None;
-            self.jobs.end_rests();
+            self.jobs.end_backoffs();
         }
     }
 
@@ -317,7 +317,7 @@ impl<'a> Driver<'a> {
             return;
         }
         self.token = now.start_of_token();
-        self.jobs.end_rests();
+        self.jobs.end_backoffs();
         self.inventory.store.borrow_mut().outdate_all(now);
         self.inventory.subscribers.tell(&News::AllOutdated);
         if let Some((events, _)) = &mut self.current {

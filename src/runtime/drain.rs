@@ -19,11 +19,11 @@ tokio::task_local! {
 
 struct Term {
     stop: CancellationToken,
-    writes: watch::Sender<Writes>,
+    writes: watch::Sender<Counts>,
 }
 
 #[derive(Default)]
-struct Writes {
+struct Counts {
     in_flight: usize,
     /// Those sent to Linode that have no reply. Until the stop, one that fails stops counting.
     unanswered: usize,
@@ -71,7 +71,7 @@ pub fn hold() -> Hold {
 }
 
 impl Hold {
-    fn update(&self, change: impl FnOnce(&mut Writes)) {
+    fn update(&self, change: impl FnOnce(&mut Counts)) {
         if let Some(term) = &self.0 {
             term.writes.send_modify(change);
         }

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    ledger::{Ledger, may_await_block},
+    assignments::{Assignments, may_await_block},
     vpc_cache::VpcCache,
 };
 use crate::{
@@ -52,7 +52,7 @@ pub struct Allocator {
     network: PodNetwork,
     sizes: BlockSizes,
     state: RefCell<State>,
-    /// True once every Node of the term's first list is in the ledger.
+    /// True once every Node of the term's first list is in the assignments.
     is_open: watch::Sender<bool>,
     fencing: Mutex<()>,
     /// The last Node waited in vain, so the others of its wave do not wait.
@@ -60,7 +60,7 @@ pub struct Allocator {
 }
 
 struct State {
-    ledger: Ledger,
+    assignments: Assignments,
     changes: UnboundedReceiver<Arc<str>>,
     /// Nodes that an earlier leader's block could still reach, with the version that its write needs.
     unfenced: BTreeMap<Arc<str>, Box<str>>,
@@ -75,7 +75,7 @@ impl Allocator {
     pub fn new(network: PodNetwork, nodes: &Nodes) -> Option<Self> {
         let sizes = network.allocation?;
         let state = State {
-            ledger: Ledger::new(Pool::new(network.cluster_cidr, sizes.ipv4)),
+            assignments: Assignments::new(Pool::new(network.cluster_cidr, sizes.ipv4)),
             changes: nodes.subscribe(),
             unfenced: BTreeMap::new(),
             appeared: BTreeMap::new(),
@@ -85,26 +85,26 @@ impl Allocator {
         Some(Self { network, sizes, state: state.into(), is_open, fencing: Mutex::new(()), is_stalled: false.into() })
     }
 
-    /// Brings the ledger up to the watch.
+    /// Brings the assignments up to the watch.
     pub(super) fn catch_up(&self, shared: &Shared) {
         let state = &mut *self.state.borrow_mut();
         let nodes = shared.nodes.all();
         while let Ok(name) = state.changes.try_recv() {
             let Some(known) = nodes.get(&name) else {
-                state.ledger.forget(&name);
+                state.assignments.forget(&name);
                 state.appeared.remove(&name);
                 continue;
             };
             let node = &known.node;
             if !node.pod_cidrs.is_empty() {
                 state.appeared.remove(&name);
-            } else if !state.ledger.knows(node) {
+            } else if !state.assignments.knows(node) {
                 state.appeared.insert(name.clone(), shared.inventory.now());
                 if !*self.is_open.borrow() && may_await_block(node) {
                     state.unfenced.insert(name.clone(), known.version.clone());
                 }
             }
-            if state.ledger.observe(node) {
+            if state.assignments.observe(node) {
                 tracing::info!(node = %name, "gave the Node its pod CIDRs {:?}", node.pod_cidrs);
                 shared.metrics.pod_network.allocated.inc();
             }
@@ -161,15 +161,15 @@ impl Allocator {
 
         self.catch_up(shared);
         let state = &mut *self.state.borrow_mut();
-        if !state.ledger.needs_block(node) {
+        if !state.assignments.needs_block(node) {
             return Err(Failure::NotWanted);
         }
-        let mut ipv4 = state.ledger.promise(&node.name, |block| vpc_cache.obstacle(block));
+        let mut ipv4 = state.assignments.promise(&node.name, |block| vpc_cache.obstacle(block));
         if ipv4.is_none() && state.pass_began != vpc_cache.asked() {
             // The VPC may have given up a block that the pass has left behind.
             state.pass_began = vpc_cache.asked();
-            state.ledger.pool.start_over();
-            ipv4 = state.ledger.promise(&node.name, |block| vpc_cache.obstacle(block));
+            state.assignments.pool.start_over();
+            ipv4 = state.assignments.promise(&node.name, |block| vpc_cache.obstacle(block));
         }
         let Some(ipv4) = ipv4 else {
             state.appeared.remove(&node.name);
@@ -196,7 +196,7 @@ impl Allocator {
         while let Some((reply, name)) = replies.next().await {
             let mut state = self.state.borrow_mut();
             match reply {
-                Ok(node) if state.ledger.knows(&node) => drop(state.ledger.observe(&node)),
+                Ok(node) if state.assignments.knows(&node) => drop(state.assignments.observe(&node)),
                 Ok(_) => {}
                 // The Node is gone, or admission refuses writes to it, and so would refuse the earlier one too.
                 Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => {}

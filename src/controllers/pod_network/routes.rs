@@ -1,6 +1,6 @@
 //! Decides when an instance's ranges are looked at.
 
-mod member;
+mod node_route;
 mod outcome;
 
 use std::{
@@ -13,7 +13,7 @@ use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnord
 use ipnet::Ipv4Net;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::{member::Member, outcome::held_elsewhere};
+use self::{node_route::NodeRoute, outcome::held_elsewhere};
 use super::{
     BACKOFF,
     conditions::Conditions,
@@ -52,7 +52,7 @@ enum Look {
 
 /// The instance of one of our Nodes, or of a deleted Node whose range may still be on it.
 #[derive(Default)]
-struct Machine {
+struct Tracked {
     nodes: Vec<Arc<str>>,
     departed: Vec<Departed>,
     due: Option<Look>,
@@ -62,9 +62,9 @@ struct Controller<'a> {
     shared: &'a Shared,
     cluster: Ipv4Net,
     writer: &'a RangeWriter<'a>,
-    members: BTreeMap<Arc<str>, Member>,
+    members: BTreeMap<Arc<str>, NodeRoute>,
     seniority: Seniority,
-    machines: BTreeMap<InstanceId, Machine>,
+    instances: BTreeMap<InstanceId, Tracked>,
     queue: Queue<'a, InstanceId, (Demand, Result<Outcome, Error>)>,
     /// Empty, or the one wait for a survey.
     surveying: FuturesUnordered<LocalBoxFuture<'a, ()>>,
@@ -111,7 +111,7 @@ impl<'a> Controller<'a> {
             writer,
             members: BTreeMap::new(),
             seniority: Seniority::default(),
-            machines: BTreeMap::new(),
+            instances: BTreeMap::new(),
             queue: Queue::new(PARALLEL_INSTANCES, BACKOFF),
             surveying: FuturesUnordered::new(),
             reading_ahead: FuturesUnordered::new(),
@@ -155,8 +155,8 @@ impl<'a> Controller<'a> {
         if node.ipv4_pod_cidr().is_none() {
             self.expect_no_route(&node);
         }
-        self.members.insert(name.clone(), Member::new(node, id, &self.shared.metrics.pod_network));
-        let nodes = &mut self.machines.entry(id).or_default().nodes;
+        self.members.insert(name.clone(), NodeRoute::new(node, id, &self.shared.metrics.pod_network));
+        let nodes = &mut self.instances.entry(id).or_default().nodes;
         nodes.reserve_exact(1);
         nodes.push(name.clone());
         self.look_at(id, look);
@@ -180,7 +180,7 @@ impl<'a> Controller<'a> {
         let likely =
             if let Provider::Linode(id) = node.provider { Some(id) } else { shared.inventory.store().labelled(name) };
         let will_have_block = node.ipv4_pod_cidr().is_some() || shared.allocator.is_some();
-        if let Some(id) = likely.filter(|id| will_have_block && !self.machines.contains_key(id)) {
+        if let Some(id) = likely.filter(|id| will_have_block && !self.instances.contains_key(id)) {
             let read = self.writer.read_ahead.start(&shared.inventory, id);
             self.reading_ahead.extend(read.map(FutureExt::boxed_local));
         }
@@ -190,10 +190,10 @@ impl<'a> Controller<'a> {
         let Some(member) = self.members.remove(name) else { return };
         self.conditions.want(name, None);
         self.problems.clear(name);
-        let machine = self.machines.entry(member.instance).or_default();
-        machine.nodes.retain(|other| other != name);
+        let tracked = self.instances.entry(member.instance).or_default();
+        tracked.nodes.retain(|other| other != name);
         if let Some(pod_cidr) = member.node.ipv4_pod_cidr().filter(|cidr| self.cluster.contains(cidr)) {
-            machine.departed.push(Departed { name: name.clone(), pod_cidr, was_added_by_us: member.was_added_by_us });
+            tracked.departed.push(Departed { name: name.clone(), pod_cidr, was_added_by_us: member.was_added_by_us });
         }
         self.look_at(member.instance, Look::Read);
     }
@@ -226,7 +226,7 @@ impl<'a> Controller<'a> {
         for id in unblocked {
             self.look_at(id, Look::Read);
         }
-        changed.retain(|id| self.machines.contains_key(id));
+        changed.retain(|id| self.instances.contains_key(id));
         let look =
             if changed.len() < MANY_INSTANCES { Look::Read } else { Look::InSurvey(self.shared.inventory.now()) };
         for id in changed {
@@ -237,20 +237,20 @@ impl<'a> Controller<'a> {
     fn survey_all(&mut self) {
         self.last_survey_of_all = Instant::now();
         let look = Look::InSurvey(self.shared.inventory.now());
-        for id in Vec::from_iter(self.machines.keys().copied()) {
+        for id in Vec::from_iter(self.instances.keys().copied()) {
             self.look_at(id, look);
         }
     }
 
     fn look_at(&mut self, id: InstanceId, look: Look) {
-        let Some(machine) = self.machines.get_mut(&id) else { return };
+        let Some(tracked) = self.instances.get_mut(&id) else { return };
         match look {
-            Look::InSurvey(moment) if machine.due != Some(Look::Read) => {
-                machine.due = Some(look);
+            Look::InSurvey(moment) if tracked.due != Some(Look::Read) => {
+                tracked.due = Some(look);
                 self.await_survey(moment);
             }
             _ => {
-                machine.due = Some(Look::Read);
+                tracked.due = Some(Look::Read);
                 self.queue.add_now(id);
             }
         }
@@ -280,12 +280,12 @@ impl<'a> Controller<'a> {
         let vpc_cache = &self.shared.vpc_cache;
         self.failed_surveys = if vpc_cache.has_failed() { self.failed_surveys + 1 } else { 0 };
         let mut latest_unserved = None;
-        for (id, machine) in &mut self.machines {
-            let Some(Look::InSurvey(moment)) = machine.due else { continue };
+        for (id, tracked) in &mut self.instances {
+            let Some(Look::InSurvey(moment)) = tracked.due else { continue };
             if vpc_cache.is_newer_than(moment) {
                 self.queue.add(*id);
-            } else if machine.nodes.iter().any(|name| self.members[name].is_unexplained()) {
-                machine.due = Some(Look::Read);
+            } else if tracked.nodes.iter().any(|name| self.members[name].is_unexplained()) {
+                tracked.due = Some(Look::Read);
                 self.queue.add(*id);
             } else {
                 latest_unserved = latest_unserved.max(Some(moment));
@@ -296,12 +296,12 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn members_of(&self, id: InstanceId) -> impl Iterator<Item = &Member> {
-        self.machines.get(&id).into_iter().flat_map(|machine| &machine.nodes).map(|name| &self.members[name])
+    fn members_of(&self, id: InstanceId) -> impl Iterator<Item = &NodeRoute> {
+        self.instances.get(&id).into_iter().flat_map(|tracked| &tracked.nodes).map(|name| &self.members[name])
     }
 
     fn demand(&self, id: InstanceId) -> Demand {
-        let resident = |Member { node, .. }: &Member| Resident {
+        let resident = |NodeRoute { node, .. }: &NodeRoute| Resident {
             name: node.name.clone(),
             pod_cidr: node.ipv4_pod_cidr(),
             older: self.seniority.older_than(&node.name),
@@ -309,7 +309,7 @@ impl<'a> Controller<'a> {
         Demand {
             nodes: self.members_of(id).map(resident).collect(),
             label: None,
-            departed: self.machines.get(&id).map(|machine| machine.departed.clone()).unwrap_or_default(),
+            departed: self.instances.get(&id).map(|tracked| tracked.departed.clone()).unwrap_or_default(),
         }
     }
 
@@ -324,7 +324,7 @@ impl<'a> Controller<'a> {
             Look::InSurvey(moment) => self.shared.vpc_cache.is_newer_than(*moment),
             Look::Read => true,
         };
-        let due = self.machines.get_mut(&id).and_then(|machine| machine.due.take_if(is_served));
+        let due = self.instances.get_mut(&id).and_then(|tracked| tracked.due.take_if(is_served));
         let Some(look) = due else { return self.queue.done(id) };
         if demand.nodes.is_empty() && demand.departed.is_empty() {
             return self.finish(id, &demand, Ok(Outcome { routes: Vec::new(), writes: Writes::Finished }));

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 use crate::{
     decision::{
         eligibility::NODE_SELECTOR,
-        service::{ADDRESS_TYPE, BadAnnotation, Wish},
+        service::{ADDRESS_TYPE, BadAnnotation, Selection},
     },
     fingerprint,
     kubernetes::Versioned,
@@ -22,7 +22,7 @@ pub const IP_MODE: &str = "Proxy";
 pub struct OurService {
     pub uid: Box<str>,
     pub version: Box<str>,
-    pub wish: Result<Wish, BadAnnotation>,
+    pub selection: Result<Selection, BadAnnotation>,
     pub policy: TrafficPolicy,
     pub asks_for_ip: bool,
     /// Stands in for a list as long as the cluster is large. `None` when it has an entry that we would not write.
@@ -47,7 +47,7 @@ impl OurService {
             TrafficPolicy::Cluster => TrafficPolicy::Cluster,
             TrafficPolicy::Local { .. } => TrafficPolicy::Local { listed: ips },
         };
-        Self { version, published, policy, uid: self.uid.clone(), wish: self.wish.clone(), ..*self }
+        Self { version, published, policy, uid: self.uid.clone(), selection: self.selection.clone(), ..*self }
     }
 
     pub fn of(Service { metadata, spec, status }: &Service) -> Option<Self> {
@@ -66,7 +66,7 @@ impl OurService {
         Some(Self {
             uid: metadata.uid.as_deref().unwrap_or_default().into(),
             version: metadata.resource_version.as_deref()?.into(),
-            wish: Wish::parse(annotation(ADDRESS_TYPE), annotation(NODE_SELECTOR), families),
+            selection: Selection::parse(annotation(ADDRESS_TYPE), annotation(NODE_SELECTOR), families),
             asks_for_ip: spec.load_balancer_ip.as_ref().is_some_and(|ip| !ip.is_empty()),
             published: regular.then(|| fingerprint(&listed.as_slice())),
             policy: match spec.external_traffic_policy.as_deref() {

@@ -1,6 +1,6 @@
 use super::scene::{addresses, ip};
 use crate::{
-    decision::service::{Host, Reach, Wish, ingress},
+    decision::service::{Host, Reach, Selection, ingress},
     model::{Family, Labels, Node, Ready, Taint, node::SHUTDOWN_TAINT},
 };
 
@@ -71,8 +71,8 @@ impl Site {
     /// The list without its common prefix, why it is empty, or the mistake.
     fn outcome(&self) -> String {
         let hosts = self.hosts.iter().map(|(node, running)| Host { node, running: *running });
-        let wish = Wish::parse(self.address_type, self.selector, self.families.clone());
-        match wish.map(|wish| ingress(hosts, &wish, &self.reach)) {
+        let selection = Selection::parse(self.address_type, self.selector, self.families.clone());
+        match selection.map(|selection| ingress(hosts, &selection, &self.reach)) {
             Ok(Ok(ips)) => ips.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ").replace("203.0.113.", ""),
             Ok(Err(empty)) => format!("{empty:?}"),
             Err(mistake) => format!("{mistake:?}"),

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    route::{self, Route},
     search::Search,
+    strategy::{self, Strategy},
 };
 use crate::{
     inventory::{Basis, Finding, Inventory, Read, Stamp, Wiring, record::BootHint, store::Learned},
@@ -49,15 +49,15 @@ impl<'a> Fetch<'a> {
         Self { inventory, client: inventory.client(), turn, asked: inventory.now(), arrivals }
     }
 
-    pub async fn run(self, route: Route, reads: Vec<Read>) {
+    pub async fn run(self, strategy: Strategy, reads: Vec<Read>) {
         // The futures are boxed so that each of many small reads does not carry room for the largest.
-        let result = match route {
-            Route::Instances => return Box::pin(self.instances(&reads)).await,
-            Route::Search | Route::Scan => return Box::pin(self.search(route, &reads)).await,
-            Route::VpcAddresses => return Box::pin(self.vpc_addresses(reads)).await,
-            Route::BootEvents => Ok(Box::pin(self.boot_hints(&reads)).await),
-            Route::Owners => Box::pin(self.owners(&reads)).await,
-            Route::Deletions => Box::pin(self.deletions(&reads)).await,
+        let result = match strategy {
+            Strategy::Instances => return Box::pin(self.instances(&reads)).await,
+            Strategy::Search | Strategy::Scan => return Box::pin(self.search(strategy, &reads)).await,
+            Strategy::VpcAddresses => return Box::pin(self.vpc_addresses(reads)).await,
+            Strategy::BootEvents => Ok(Box::pin(self.boot_hints(&reads)).await),
+            Strategy::Owners => Box::pin(self.owners(&reads)).await,
+            Strategy::Deletions => Box::pin(self.deletions(&reads)).await,
             _ => Box::pin(self.one(&reads[0])).await,
         };
         self.end(result, reads);
@@ -73,7 +73,7 @@ impl<'a> Fetch<'a> {
             Read::Vpcs => Learned::Vpcs(Box::pin(client.vpcs(turn)).await?),
             Read::Profile => Learned::Restricted(client.is_restricted(turn).await?),
             Read::Search(_) | Read::Scan(_) | Read::Owner(_) | Read::Deletion(..) | Read::VpcAddresses(_) => {
-                unreachable!("these have routes of their own")
+                unreachable!("these have strategies of their own")
             }
         };
         Ok(vec![learned])
@@ -82,7 +82,10 @@ impl<'a> Fetch<'a> {
     async fn wiring(&self, id: InstanceId, read: &Read) -> Result<Vec<Learned>, linode::Error> {
         let (generation, profile) = {
             let store = self.inventory.store();
-            (store.record(id).and_then(|r| r.last_known()).map(|i| i.generation), route::profile_to_read(read, &store))
+            (
+                store.record(id).and_then(|r| r.last_known()).map(|i| i.generation),
+                strategy::profile_to_read(read, &store),
+            )
         };
         let learned = |interfaces, basis| Learned::Wiring(id, Wiring { interfaces, basis });
         Ok(match (generation, profile) {
@@ -135,14 +138,14 @@ impl<'a> Fetch<'a> {
         }
     }
 
-    async fn search(&self, route: Route, reads: &[Read]) {
+    async fn search(&self, strategy: Strategy, reads: &[Read]) {
         let mut search = Search::new(reads);
         let conditions = search.conditions();
         let on_page = |page| {
             let (facts, ended) = search.take_page(page);
             self.end(Ok(facts), ended);
         };
-        let result = if route == Route::Scan {
+        let result = if strategy == Strategy::Scan {
             self.client.list_instances(&self.turn, None, on_page).await.map(|()| Coverage::WholeAccount)
         } else {
             self.client.find_instances(&self.turn, &conditions, on_page).await

@@ -1,4 +1,4 @@
-//! The reads that are queued, running or resting after a failure.
+//! The reads that are queued, running or backing off after a failure.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::route::Route;
+use super::strategy::Strategy;
 use crate::{
     backoff,
     inventory::{Lack, Read, Stamp},
@@ -16,22 +16,22 @@ use crate::{
     timers::Timers,
 };
 
-const FIRST_REST: Duration = Duration::from_millis(500);
-const LONGEST_REST: Duration = Duration::from_secs(30);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const FEW_JOBS: usize = 16;
 
 /// Jobs that wait for the same thing. Lines are served in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Line {
     pub lane: Lane,
-    pub route: Route,
+    pub strategy: Strategy,
 }
 
 #[derive(Clone, Copy)]
 enum State {
     Queued(Line),
     Running,
-    Resting { wanted_again: bool },
+    BackingOff { wanted_again: bool },
 }
 
 struct Job {
@@ -49,7 +49,7 @@ struct Job {
 pub(super) struct Jobs {
     by_read: BTreeMap<Read, Job>,
     lines: BTreeMap<Line, BTreeSet<(u64, Read)>>,
-    rests: Timers<Read>,
+    backoffs: Timers<Read>,
     tickets: u64,
     changes: u64,
 }
@@ -60,26 +60,26 @@ impl Jobs {
             self.tickets += 1;
             let job = Job { ticket: self.tickets, after, lane, is_suspect: false, state: State::Running };
             self.by_read.insert(read.clone(), job);
-            return self.requeue(&read, Route::Undecided);
+            return self.requeue(&read, Strategy::Undecided);
         };
         let is_more_pressing = lane < job.lane;
         job.lane = job.lane.min(lane);
         job.after = job.after.max(after);
         match &mut job.state {
-            State::Resting { wanted_again } => *wanted_again = true,
-            State::Queued(_) if is_more_pressing => self.requeue(&read, Route::Undecided),
+            State::BackingOff { wanted_again } => *wanted_again = true,
+            State::Queued(_) if is_more_pressing => self.requeue(&read, Strategy::Undecided),
             State::Queued(_) | State::Running => {}
         }
     }
 
     /// Puts a job in line, wherever it was.
-    pub fn requeue(&mut self, read: &Read, route: Route) {
+    pub fn requeue(&mut self, read: &Read, strategy: Strategy) {
         self.leave_line(read);
-        self.rests.cancel(read);
+        self.backoffs.cancel(read);
         let Some(job) = self.by_read.get_mut(read) else { return };
-        // Only a route that costs requests is held to the share for retries.
-        let is_retry = job.is_suspect && route != Route::Undecided;
-        let line = Line { lane: if is_retry { job.lane.max(Lane::Retry) } else { job.lane }, route };
+        // Only a strategy that costs requests is held to the share for retries.
+        let is_retry = job.is_suspect && strategy != Strategy::Undecided;
+        let line = Line { lane: if is_retry { job.lane.max(Lane::Retry) } else { job.lane }, strategy };
         job.state = State::Queued(line);
         self.lines.entry(line).or_default().insert((job.ticket, read.clone()));
         self.changes += 1;
@@ -139,34 +139,35 @@ impl Jobs {
         reads
     }
 
-    pub fn rest(&mut self, read: &Read, failures: u32, is_suspect: bool) {
+    pub fn back_off(&mut self, read: &Read, failures: u32, is_suspect: bool) {
         if let Some(job) = self.by_read.get_mut(read) {
-            job.state = State::Resting { wanted_again: false };
+            job.state = State::BackingOff { wanted_again: false };
             job.is_suspect = is_suspect;
-            self.rests.set(read.clone(), Instant::now() + backoff::delay(FIRST_REST, LONGEST_REST, failures - 1));
+            self.backoffs
+                .set(read.clone(), Instant::now() + backoff::delay(FIRST_BACKOFF, LONGEST_BACKOFF, failures - 1));
         }
     }
 
-    /// Waits for a rest to end. Safe to cancel.
-    pub async fn rested(&mut self) -> Read {
-        self.rests.next().await
+    /// Waits for a backoff to end. Safe to cancel.
+    pub async fn backoff_ended(&mut self) -> Read {
+        self.backoffs.next().await
     }
 
     pub fn is_wanted_again(&self, read: &Read) -> bool {
-        self.by_read.get(read).is_some_and(|job| matches!(job.state, State::Resting { wanted_again: true }))
+        self.by_read.get(read).is_some_and(|job| matches!(job.state, State::BackingOff { wanted_again: true }))
     }
 
     /// For when the cause of all failures may have gone.
-    pub fn end_rests(&mut self) {
+    pub fn end_backoffs(&mut self) {
         let mut failed = Vec::new();
         for (read, job) in &mut self.by_read {
             let was_suspect = std::mem::take(&mut job.is_suspect);
-            if matches!((job.state, was_suspect), (State::Resting { .. }, _) | (State::Queued(_), true)) {
+            if matches!((job.state, was_suspect), (State::BackingOff { .. }, _) | (State::Queued(_), true)) {
                 failed.push(read.clone());
             }
         }
         for read in failed {
-            self.requeue(&read, Route::Undecided);
+            self.requeue(&read, Strategy::Undecided);
         }
     }
 }

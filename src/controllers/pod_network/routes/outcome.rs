@@ -32,15 +32,15 @@ impl Controller<'_> {
             Err(error) => Some(self.read_failed(id, &error, tries)),
             Ok(outcome) => self.report(id, demand, &outcome, tries),
         };
-        let Some(machine) = self.machines.get_mut(&id) else { return self.queue.done(id) };
+        let Some(tracked) = self.instances.get_mut(&id) else { return self.queue.done(id) };
         if let Some(retry) = retry {
-            machine.due = Some(Look::Read);
+            tracked.due = Some(Look::Read);
             let stuck = if retry == Retry::NeedsSomeone { self.queue.failing().len() } else { 0 };
             self.queue.failed_with(id, shared_among(stuck));
             return;
         }
-        if machine.nodes.is_empty() && machine.departed.is_empty() {
-            self.machines.remove(&id);
+        if tracked.nodes.is_empty() && tracked.departed.is_empty() {
+            self.instances.remove(&id);
         }
         self.queue.done(id);
     }
@@ -49,7 +49,7 @@ impl Controller<'_> {
         let Changes { added, mut removed } = self.writer.take_changes(id);
         // It has only moved to another interface.
         removed.retain(|range| !added.contains(range));
-        for name in self.machines.get(&id).into_iter().flat_map(|machine| &machine.nodes) {
+        for name in self.instances.get(&id).into_iter().flat_map(|tracked| &tracked.nodes) {
             let Some(member) = self.members.get_mut(name) else { continue };
             member.was_added_by_us |= member.node.ipv4_pod_cidr().is_some_and(|cidr| added.contains(&cidr));
             for range in &removed {
@@ -68,7 +68,7 @@ impl Controller<'_> {
         if (tries + 1).is_power_of_two() {
             tracing::warn!(%error, "cannot read the VPC ranges of Linode {id}; retrying");
         }
-        for name in &self.machines[&id].nodes {
+        for name in &self.instances[&id].nodes {
             let Some(member) = self.members.get_mut(name).filter(|member| member.is_unexplained()) else { continue };
             member.count_as_unrouted(&self.shared.metrics.pod_network);
             let note = format!("The pod CIDR's route cannot be checked, because the VPC could not be read: {error}.");
@@ -101,20 +101,20 @@ impl Controller<'_> {
             routes.insert(cidr, route);
         }
 
-        let machine = self.machines.get_mut(&id)?;
+        let tracked = self.instances.get_mut(&id)?;
         let mut about_instance = Vec::from_iter(self.writer.damage_to(id).map(|it| (Damage::REASON, it.to_string())));
         match &outcome.writes {
-            Writes::Finished => machine.departed.retain(|node| !demand.departed.contains(node)),
+            Writes::Finished => tracked.departed.retain(|node| !demand.departed.contains(node)),
             Writes::Failed { why, .. } if !outcome.routes.contains(&Route::Missing(why.clone())) => {
                 let note = format!("A stale range could not be removed from Linode {id}: {}.", why.cause());
-                if machine.nodes.is_empty() && (tries + 1).is_power_of_two() {
+                if tracked.nodes.is_empty() && (tries + 1).is_power_of_two() {
                     tracing::warn!("{note}");
                 }
                 about_instance.push(("RangeNotRemoved", note));
             }
             _ => {}
         }
-        for name in &machine.nodes {
+        for name in &tracked.nodes {
             let Some(member) = self.members.get_mut(name) else { continue };
             if let Some(route) = member.node.ipv4_pod_cidr().and_then(|cidr| routes.get(&cidr)) {
                 member.set_route((*route).clone(), &self.shared.metrics.pod_network);

@@ -9,9 +9,9 @@ use crate::{
     model::{Generation, InstanceId, Interfaces},
 };
 
-/// Within a lane, routes are served in this order.
+/// Within a lane, strategies are served in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Route {
+pub(super) enum Strategy {
     Undecided,
     /// The store has the answer, or there can be none.
     Done,
@@ -37,7 +37,7 @@ pub(super) enum Route {
 
 pub(super) struct Situation {
     pub lane: Lane,
-    pub present: Route,
+    pub present: Strategy,
     /// There are so few jobs that sharing a request would save little.
     pub is_quiet: bool,
     pub has_events: bool,
@@ -45,33 +45,33 @@ pub(super) struct Situation {
     pub token: Stamp,
 }
 
-pub(super) fn choose(job: &Lack, store: &Store, situation: &Situation) -> Route {
+pub(super) fn choose(job: &Lack, store: &Store, situation: &Situation) -> Strategy {
     let is_gone = job.read.instance().and_then(|id| store.record(id)).is_some_and(Record::is_gone);
     match job.read {
-        _ if store.has(&job.read, job.after) => Route::Done,
+        _ if store.has(&job.read, job.after) => Strategy::Done,
         // No listing can show that an instance is gone, and one that has missed it is not asked again.
         Read::Instance(_)
-            if is_gone || situation.lane == Lane::Urgent || matches!(situation.present, Route::Own(_)) =>
+            if is_gone || situation.lane == Lane::Urgent || matches!(situation.present, Strategy::Own(_)) =>
         {
-            Route::Own(Bucket::Single)
+            Strategy::Own(Bucket::Single)
         }
-        Read::Instance(_) => Route::Instances,
-        _ if is_gone => Route::Done,
-        Read::Search(_) => Route::Search,
-        Read::Scan(_) => Route::Scan,
-        Read::Owner(_) => Route::Owners,
-        Read::Deletion(..) => Route::Deletions,
-        Read::VpcAddresses(_) => Route::VpcAddresses,
-        Read::Vlans => Route::Vlans,
-        Read::Vpcs => Route::Vpcs,
-        Read::Routes(_) | Read::Profile => Route::Own(Bucket::Single),
+        Read::Instance(_) => Strategy::Instances,
+        _ if is_gone => Strategy::Done,
+        Read::Search(_) => Strategy::Search,
+        Read::Scan(_) => Strategy::Scan,
+        Read::Owner(_) => Strategy::Owners,
+        Read::Deletion(..) => Strategy::Deletions,
+        Read::VpcAddresses(_) => Strategy::VpcAddresses,
+        Read::Vlans => Strategy::Vlans,
+        Read::Vpcs => Strategy::Vpcs,
+        Read::Routes(_) | Read::Profile => Strategy::Own(Bucket::Single),
         Read::Wiring(id) | Read::CompleteWiring(id) => wiring(id, job, store, situation),
     }
 }
 
-fn wiring(id: InstanceId, job: &Lack, store: &Store, situation: &Situation) -> Route {
-    let Some(record) = store.record(id) else { return Route::Done };
-    let Some(instance) = record.last_known() else { return Route::Done };
+fn wiring(id: InstanceId, job: &Lack, store: &Store, situation: &Situation) -> Strategy {
+    let Some(record) = store.record(id) else { return Strategy::Done };
+    let Some(instance) = record.last_known() else { return Strategy::Done };
     let is_complete = matches!(job.read, Read::CompleteWiring(_));
     let is_lone = situation.lane == Lane::Urgent;
 
@@ -83,17 +83,17 @@ fn wiring(id: InstanceId, job: &Lack, store: &Store, situation: &Situation) -> R
         let has_gaps =
             store.last_vlans().is_some_and(|it| it.has_gaps) || store.last_vpcs().is_some_and(|it| it.has_gaps);
         if !is_restricted && !has_gaps && missing.iter().all(|lack| store.failure(&lack.read).is_none()) {
-            return if missing.is_empty() { Route::Unlisted } else { Route::Listings };
+            return if missing.is_empty() { Strategy::Unlisted } else { Strategy::Listings };
         }
     }
     if instance.generation == Generation::LinodeInterfaces || profile_to_read(&job.read, store).is_some() {
-        return Route::Own(Bucket::Single);
+        return Strategy::Own(Bucket::Single);
     }
     let is_worth_asking = !is_lone && (situation.lane == Lane::Backlog || !situation.is_quiet);
     if !is_complete && record.boot_hint == BootHint::Unasked && situation.has_events && is_worth_asking {
-        return Route::BootEvents;
+        return Strategy::BootEvents;
     }
-    Route::Own(Bucket::Paged)
+    Strategy::Own(Bucket::Paged)
 }
 
 /// The config profile that is likely to answer a read by itself.
@@ -117,7 +117,7 @@ pub(super) fn missing_listings(job: &Lack, store: &Store, token: Stamp) -> Vec<L
     [store.vlans(after).err(), store.vpcs(after).err(), store.restricted(token).err()].into_iter().flatten().collect()
 }
 
-/// The wiring of an instance on [`Route::Unlisted`], and the read that it rests on.
+/// The wiring of an instance on [`Strategy::Unlisted`], and the read that it rests on.
 pub(super) fn unlisted(job: &Lack, store: &Store) -> Option<(Learned, Fact<()>)> {
     let (vlans, vpcs) = (store.vlans(job.after).ok()?, store.vpcs(job.after).ok()?);
     let listings = Fact { value: (), asked: vlans.asked.min(vpcs.asked), answered: vlans.answered.max(vpcs.answered) };

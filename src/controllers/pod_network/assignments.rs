@@ -9,7 +9,7 @@ use crate::{
     model::{Field, Node, Provider},
 };
 
-struct Account {
+struct Assignment {
     uid: Box<str>,
     blocks: Blocks,
 }
@@ -21,18 +21,18 @@ enum Blocks {
     Given(Option<Ipv4Net>),
 }
 
-pub struct Ledger {
+pub struct Assignments {
     pub pool: Pool,
-    accounts: BTreeMap<Arc<str>, Account>,
+    by_node: BTreeMap<Arc<str>, Assignment>,
 }
 
-impl Ledger {
+impl Assignments {
     pub fn new(pool: Pool) -> Self {
-        Self { pool, accounts: BTreeMap::new() }
+        Self { pool, by_node: BTreeMap::new() }
     }
 
     pub fn knows(&self, node: &Node) -> bool {
-        self.accounts.get(&node.name).is_some_and(|account| account.uid == node.uid)
+        self.by_node.get(&node.name).is_some_and(|assignment| assignment.uid == node.uid)
     }
 
     /// Returns whether this is the first sight of a promise that was kept.
@@ -40,9 +40,9 @@ impl Ledger {
         if !self.knows(node) {
             self.forget(&node.name);
         }
-        let open = || Account { uid: node.uid.clone(), blocks: Blocks::Promised(Vec::new()) };
-        let account = self.accounts.entry(node.name.clone()).or_insert_with(open);
-        let Blocks::Promised(promised) = &account.blocks else { return false };
+        let open = || Assignment { uid: node.uid.clone(), blocks: Blocks::Promised(Vec::new()) };
+        let assignment = self.by_node.entry(node.name.clone()).or_insert_with(open);
+        let Blocks::Promised(promised) = &assignment.blocks else { return false };
         if node.pod_cidrs.is_empty() {
             return false;
         }
@@ -54,12 +54,12 @@ impl Ledger {
         if let Some(block) = given.filter(|_| !is_kept) {
             self.pool.hold(block);
         }
-        account.blocks = Blocks::Given(given);
+        assignment.blocks = Blocks::Given(given);
         is_kept
     }
 
     pub fn forget(&mut self, name: &str) {
-        let blocks = match self.accounts.remove(name).map(|account| account.blocks) {
+        let blocks = match self.by_node.remove(name).map(|assignment| assignment.blocks) {
             Some(Blocks::Promised(blocks)) => blocks,
             Some(Blocks::Given(block)) => Vec::from_iter(block),
             None => return,
@@ -70,12 +70,12 @@ impl Ledger {
     }
 
     pub fn needs_block(&self, node: &Node) -> bool {
-        self.knows(node) && matches!(self.accounts[&node.name].blocks, Blocks::Promised(_))
+        self.knows(node) && matches!(self.by_node[&node.name].blocks, Blocks::Promised(_))
     }
 
     /// The same block each time, unless someone else has begun to use it.
     pub fn promise(&mut self, name: &str, in_vpc: impl Fn(Ipv4Net) -> Option<Ipv4Net>) -> Option<Ipv4Net> {
-        let Blocks::Promised(promised) = &mut self.accounts.get_mut(name)?.blocks else { return None };
+        let Blocks::Promised(promised) = &mut self.by_node.get_mut(name)?.blocks else { return None };
         let is_free = |block: &Ipv4Net| !self.pool.is_contested(*block) && in_vpc(*block).is_none();
         if !promised.last().is_some_and(is_free) {
             promised.push(self.pool.take(&in_vpc)?);
@@ -106,37 +106,37 @@ mod tests {
         Node { name: name.into(), uid: uid.into(), pod_cidrs, ..Node::default() }
     }
 
-    fn ledger(cluster: &str, names: &[&str]) -> Ledger {
-        let mut ledger = Ledger::new(Pool::new(cluster.parse().unwrap(), 24));
+    fn assignments(cluster: &str, names: &[&str]) -> Assignments {
+        let mut assignments = Assignments::new(Pool::new(cluster.parse().unwrap(), 24));
         for name in names {
-            ledger.observe(&node(name, "1", None));
+            assignments.observe(&node(name, "1", None));
         }
-        ledger
+        assignments
     }
 
     #[test]
     fn a_promise_holds_until_its_node_is_replaced() {
-        let mut ledger = ledger("10.0.0.0/24", &["a", "b"]);
-        let block = ledger.promise("a", |_| None);
+        let mut assignments = assignments("10.0.0.0/24", &["a", "b"]);
+        let block = assignments.promise("a", |_| None);
         assert!(block.is_some());
-        assert_eq!(ledger.promise("a", |_| None), block);
-        assert_eq!(ledger.promise("b", |_| None), None);
-        assert!(ledger.observe(&node("a", "1", block)));
+        assert_eq!(assignments.promise("a", |_| None), block);
+        assert_eq!(assignments.promise("b", |_| None), None);
+        assert!(assignments.observe(&node("a", "1", block)));
         // The watch may be behind a reply.
-        ledger.observe(&node("a", "1", None));
-        assert_eq!(ledger.promise("b", |_| None), None);
-        ledger.observe(&node("a", "2", None));
-        assert_eq!(ledger.promise("b", |_| None), block);
+        assignments.observe(&node("a", "1", None));
+        assert_eq!(assignments.promise("b", |_| None), None);
+        assignments.observe(&node("a", "2", None));
+        assert_eq!(assignments.promise("b", |_| None), block);
     }
 
     #[test]
     fn a_promise_that_was_overtaken_stays_held_until_one_write_has_landed() {
-        let mut ledger = ledger("10.0.0.0/23", &["a", "b"]);
-        let first = ledger.promise("a", |_| None);
-        let second = ledger.promise("a", |block| first.filter(|first| *first == block));
+        let mut assignments = assignments("10.0.0.0/23", &["a", "b"]);
+        let first = assignments.promise("a", |_| None);
+        let second = assignments.promise("a", |block| first.filter(|first| *first == block));
         assert!(second.is_some() && second != first);
-        assert_eq!(ledger.promise("b", |_| None), None);
-        ledger.observe(&node("a", "1", first));
-        assert_eq!(ledger.promise("b", |_| None), second);
+        assert_eq!(assignments.promise("b", |_| None), None);
+        assignments.observe(&node("a", "1", first));
+        assert_eq!(assignments.promise("b", |_| None), second);
     }
 }

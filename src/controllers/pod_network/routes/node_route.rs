@@ -9,7 +9,7 @@ use crate::{
     telemetry::{Counted, PodNetworkMetrics, RouteState},
 };
 
-pub struct Member {
+pub struct NodeRoute {
     pub node: Rc<Node>,
     pub instance: InstanceId,
     /// Whether we wrote its range in this term.
@@ -19,7 +19,7 @@ pub struct Member {
     counted: Option<Counted>,
 }
 
-impl Member {
+impl NodeRoute {
     pub fn new(node: Rc<Node>, instance: InstanceId, metrics: &PodNetworkMetrics) -> Self {
         let counted = node.ipv4_pod_cidr().map(|_| metrics.count_route(RouteState::Pending));
         Self { node, instance, was_added_by_us: false, route: None, counted }
