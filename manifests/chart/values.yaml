@@ -22,8 +22,14 @@ apiServer: ""
 # are set. The token then needs write scopes.
 wholeCCM: false
 
+# Turns on controllers.loadBalancers for the Services of this class alone, and without the Go CCM's Lease. For a trial
+# beside that program, also set controllers.nodes to false.
+loadBalancerClass: ""
+
 # Each adds its role only while it is on.
 controllers:
+  # Initializes Nodes and keeps their addresses. false turns off nodeLifecycle too, and no Node is written.
+  nodes: true
   # Taints Nodes that are powered off and deletes those whose instance is gone.
   nodeLifecycle: true
   # Publishes Node addresses on Services that ask for them.

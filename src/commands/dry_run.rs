@@ -17,7 +17,7 @@ use crate::{
     inventory::{Driver, Inventory},
     kubernetes::{self, AccessError, NodeObject},
     linode::{self, Lane, Scope},
-    model::{Instance, Node},
+    model::{Instance, Node, balancing::Class},
     settings::{Rules, Settings},
     stderr,
 };
@@ -42,8 +42,8 @@ pub enum Error {
     NoSuchNode(String),
     #[error("cannot list Services: {0}. Check that `kubectl get services -A` works with the same kubeconfig")]
     Services(kubernetes::Error),
-    #[error("there is no Service {0:?} of type LoadBalancer without a class; write service/NAMESPACE/NAME")]
-    NoSuchService(String),
+    #[error("there is no Service {0:?} of type LoadBalancer {1}; write service/NAMESPACE/NAME")]
+    NoSuchService(String, Class),
     #[error("the service controller is off. To see what it would do, add --controllers='*,service'")]
     ServiceControllerOff,
 }

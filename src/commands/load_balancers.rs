@@ -45,7 +45,7 @@ struct Preview<'a> {
 impl<'a> Preview<'a> {
     async fn new(run: &'a DryRun) -> Result<Self, Error> {
         let mut services = Vec::new();
-        let keep = |service| services.extend(kubernetes::balanced_service(service));
+        let keep = |service| services.extend(kubernetes::balanced_service(service, &run.rules.load_balancers.class));
         kubernetes::list_all(&run.kube, "/api/v1/services", Default::default(), keep).await.map_err(Error::Services)?;
         let standing = |(node, assessment): (_, &Assessment)| {
             (node, assessment.standing(&run.inventory.store()).unwrap_or(Standing::Unknown))
@@ -187,7 +187,7 @@ pub async fn explain(run: &DryRun, name: &str, format: Format) -> Result<Output,
     let name = if name.contains('/') { name.into() } else { format!("{}/{name}", run.kube.default_namespace()) };
     let preview = Preview::new(run).await?;
     let service = preview.services.ours().find(|service| service.to_string() == name);
-    let service = service.ok_or_else(|| Error::NoSuchService(name.clone()))?;
+    let service = service.ok_or_else(|| Error::NoSuchService(name.clone(), run.rules.load_balancers.class.clone()))?;
     preview.knowledge.list(Lane::FollowUp).await?;
     let options = &run.rules.load_balancers;
     let plan = preview.plan(service, &Wish::of(service, options)).await?;

@@ -137,6 +137,13 @@ fn obstacles(origin: &Origin, settings: &Settings) -> Vec<String> {
             kind.escape_debug()
         ));
     }
+    if !settings.rules.load_balancers.class.is_default() {
+        obstacles.push(
+            "With --load-balancer-class, nothing would serve the Services that have no class. Plan the switch \
+             without that flag."
+                .into(),
+        );
+    }
     let probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
     if probes.into_iter().flatten().any(|probe| probe.tcp_socket.is_none() || settings.probe_address.is_none()) {
         obstacles.push(

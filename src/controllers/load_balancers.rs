@@ -85,7 +85,7 @@ pub async fn run(shared: &Shared) {
     let state = State {
         shared,
         knowledge: Knowledge::new(client, &shared.settings.rules.load_balancers),
-        services: Services::new(shared.services.for_load_balancers()),
+        services: Services::new(shared.services.for_load_balancers(shared.settings.rules.load_balancers.class.clone())),
         members: RefCell::default(),
         reverts: RefCell::default(),
         certificates: Certificates::new(&shared.kube),

@@ -24,15 +24,15 @@ impl ServiceWatch {
         }
     }
 
-    pub fn for_load_balancers(&self) -> Mirror<balancing::Service> {
-        self.mirror(|object| object.balanced.map(|service| *service))
+    pub fn for_load_balancers(&self, class: balancing::Class) -> Mirror<balancing::Service> {
+        self.mirror(move |object| kubernetes::balanced_service(*object.whole, &class))
     }
 
     pub fn for_node_addresses(&self) -> Mirror<OurService> {
         self.mirror(|object| object.ours)
     }
 
-    fn mirror<T: PartialEq + 'static>(&self, trim: fn(ServiceObject) -> Option<T>) -> Mirror<T> {
+    fn mirror<T: PartialEq + 'static>(&self, trim: impl Fn(ServiceObject) -> Option<T> + 'static) -> Mirror<T> {
         let mut events = self.0.add();
         Mirror::new(stream::poll_fn(move |context| events.poll_recv(context)).boxed_local(), trim)
     }
@@ -44,11 +44,12 @@ impl ServiceWatch {
 struct ServiceObject {
     metadata: ObjectMeta,
     ours: Option<OurService>,
-    balanced: Option<Box<balancing::Service>>,
+    /// Without the parts that can be large.
+    whole: Box<Service>,
 }
 
 impl From<Service> for ServiceObject {
-    fn from(service: Service) -> Self {
+    fn from(mut service: Service) -> Self {
         let metadata = ObjectMeta {
             namespace: service.metadata.namespace.clone(),
             name: service.metadata.name.clone(),
@@ -56,7 +57,11 @@ impl From<Service> for ServiceObject {
             ..ObjectMeta::default()
         };
         let ours = OurService::of(&service);
-        Self { metadata, ours, balanced: kubernetes::balanced_service(service).map(Box::new) }
+        service.metadata.managed_fields = None;
+        if let Some(status) = service.status.as_mut().filter(|_| ours.is_some()) {
+            status.load_balancer = None;
+        }
+        Self { metadata, ours, whole: Box::new(service) }
     }
 }
 

@@ -13,6 +13,7 @@ use crate::model::{
     selector::SelectorError,
 };
 
+pub const CLASS: &str = "node.k8s.linode.com/node-addresses";
 pub const ADDRESS_TYPE: &str = "node.k8s.linode.com/address-type";
 
 /// What a Service asks for.

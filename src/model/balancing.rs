@@ -1,6 +1,7 @@
 //! NodeBalancers, their Cloud Firewalls, and the Services that they serve.
 
 mod balancer;
+mod class;
 mod firewall;
 mod inbound;
 mod port;
@@ -10,6 +11,7 @@ mod stored;
 mod tally;
 
 pub use balancer::{Balancer, BalancerId, Connectivity, Details, Hosts, Kind, Lock, NewBalancer, VpcLink};
+pub use class::{Class, Duty};
 pub use firewall::{DefaultFirewall, FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, NewFirewall};
 pub use inbound::{Admits, Inbound, InboundRule};
 pub use port::{

@@ -129,11 +129,15 @@ fn requirement(text: &str) -> Result<Requirement, SelectorError> {
 }
 
 fn key(text: &str) -> Result<Box<str>, SelectorError> {
-    let valid = match text.split_once('/') {
+    if is_qualified_name(text) { Ok(text.into()) } else { Err(SelectorError::Key(text.into())) }
+}
+
+/// The form of a label's key, which other names in Kubernetes have too.
+pub fn is_qualified_name(text: &str) -> bool {
+    match text.split_once('/') {
         Some((prefix, name)) => is_prefix(prefix) && is_name(name),
         None => is_name(text),
-    };
-    if valid { Ok(text.into()) } else { Err(SelectorError::Key(text.into())) }
+    }
 }
 
 fn value(text: &str) -> Result<Box<str>, SelectorError> {

@@ -2,6 +2,7 @@
 //! switches for the pod network.
 
 use super::{Mistakes, values};
+use crate::model::balancing::Class;
 
 /// A controller's short name, and the long one that upstream also takes.
 type Names = [&'static str; 2];
@@ -30,14 +31,24 @@ pub struct Controllers {
 }
 
 impl Controllers {
-    /// Whether one runs that must never work at the same time as the Go CCM's counterpart.
-    pub fn replace_the_go_ccm(self) -> bool {
+    /// Under the Go CCM's own Lease, the two programs cannot do the same job at once. A class is a job of its own.
+    pub(super) fn default_lease(self, class: &Class) -> &'static str {
+        if self.routes || self.pod_cidrs || (self.service && class.is_default()) {
+            "cloud-controller-manager"
+        } else if self.service && !self.node && !self.lifecycle {
+            "linode-node-ccm-service"
+        } else {
+            "linode-node-ccm"
+        }
+    }
+
+    fn manage_networks(self) -> bool {
         self.service || self.routes || self.pod_cidrs
     }
 
     /// Whether one runs that needs to know each Node's verified addresses.
     pub fn settle_addresses(self) -> bool {
-        self.node || self.certificates || self.replace_the_go_ccm()
+        self.node || self.certificates || self.manage_networks()
     }
 
     pub fn read_linode(self) -> bool {
@@ -46,7 +57,7 @@ impl Controllers {
 
     /// Whether one runs that works from what the Node controller publishes.
     pub fn read_nodes(self) -> bool {
-        self.service_addresses || self.certificates || self.replace_the_go_ccm()
+        self.service_addresses || self.certificates || self.manage_networks()
     }
 
     /// The short names of those that run.

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use clap::{Args, FromArgMatches};
 
 use super::{
-    Controllers, Environment, Mistakes, Rules, Settings, controllers::ControllerFlags, inert::InertFlags,
+    Environment, Mistakes, Rules, Settings, controllers::ControllerFlags, inert::InertFlags,
     load_balancers::LoadBalancerFlags, pod_network::PodNetworkFlags, values,
 };
 use crate::{
@@ -133,7 +133,7 @@ struct ElectionFlags {
     /// Time between attempts to take or renew the Lease
     #[arg(long = "leader-elect-retry-period", value_name = "DURATION", default_value = "2s")]
     retry_period: String,
-    /// Name of the Lease [default: linode-node-ccm; with service, routes or pod CIDRs, cloud-controller-manager]
+    /// Name of the Lease [default: linode-node-ccm; with service and no class, routes or pod CIDRs, cloud-controller-manager]
     #[arg(long = "leader-elect-resource-name", value_name = "NAME")]
     lease_name: Option<String>,
     /// Namespace of the Lease
@@ -196,7 +196,11 @@ impl Flags {
         let policy = self.policy.parse(environment, m);
         let pod_network = self.pod_network.parse(controllers, &policy, m);
         let load_balancers = self.load_balancers.parse(&policy, self.pod_network.ranges(), environment, m);
-        let lease = self.election.parse(controllers, m);
+        // Whoever forgets that on a laptop would start the Node controllers instead, beside the cluster's own.
+        if !load_balancers.class.is_default() && !controllers.service {
+            m.add("--load-balancer-class: the service controller is off. Add --controllers=service to run it alone");
+        }
+        let lease = self.election.parse(controllers.default_lease(&load_balancers.class), m);
         let probe_address = process.probe_address(m);
         let deletion_grace = m.check("--node-deletion-grace", values::duration(&process.node_deletion_grace));
         let refresh =
@@ -278,10 +282,7 @@ impl PolicyFlags {
 
 impl ElectionFlags {
     /// `None` when election is off.
-    fn parse(&self, controllers: Controllers, m: &mut Mistakes) -> Option<LeaseSettings> {
-        // Under the Go CCM's own Lease, the two programs cannot write to Linode at once.
-        let default_name =
-            if controllers.replace_the_go_ccm() { "cloud-controller-manager" } else { "linode-node-ccm" };
+    fn parse(&self, default_name: &str, m: &mut Mistakes) -> Option<LeaseSettings> {
         let name = given(&self.lease_name).unwrap_or(default_name);
         let elect = m.check("--leader-elect", values::boolean(&self.elect));
         let duration = m.check("--leader-elect-lease-duration", values::interval(&self.lease_duration));

@@ -6,8 +6,12 @@ use crate::{
         Policy,
         load_balancers::{Options, PodRanges, labels},
         policy::Selector,
+        service,
     },
-    model::balancing::Kind,
+    model::{
+        balancing::{Class, Kind},
+        selector::is_qualified_name,
+    },
 };
 
 /// Leaves room in a label of 32 for a dash and 12 digits.
@@ -16,6 +20,9 @@ const LONGEST_PREFIX: usize = 19;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Load balancers")]
 pub(super) struct LoadBalancerFlags {
+    /// Serve the Services of this loadBalancerClass, and not those without one
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    load_balancer_class: String,
     /// The first tag of every NodeBalancer
     #[arg(long, value_name = "NAME", default_value = "kubernetes")]
     cluster_name: String,
@@ -74,6 +81,7 @@ impl LoadBalancerFlags {
                 &self.enable_ipv6_for_nodebalancer_backends,
             ),
             vpc_backends: !switch("--disable-nodebalancer-vpc-backends", &self.disable_nodebalancer_vpc_backends),
+            class: Class(optional(m, "--load-balancer-class", &self.load_balancer_class, class)),
             prefix: optional(m, "--nodebalancer-prefix", &self.nodebalancer_prefix, prefix).unwrap_or(defaults.prefix),
             cluster_name: optional(m, "--cluster-name", &self.cluster_name, tag).unwrap_or_default(),
             tags: m.list("--nodebalancer-tags", &self.nodebalancer_tags, tag),
@@ -112,6 +120,16 @@ impl LoadBalancerFlags {
 /// Charts render an unset value as an empty one.
 fn optional<T>(m: &mut Mistakes, name: &str, text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
     Some(text.trim()).filter(|text| !text.is_empty()).and_then(|text| m.check(name, parse(text)))
+}
+
+fn class(text: &str) -> Result<String, String> {
+    if text == service::CLASS {
+        return Err(format!("{text:?} is the class of the service-addresses controller. Choose another"));
+    }
+    if !is_qualified_name(text) {
+        return Err(format!("{text:?} is no class that a Service can have. Write it like example.com/trial"));
+    }
+    Ok(text.into())
 }
 
 fn prefix(text: &str) -> Result<String, String> {

@@ -29,6 +29,10 @@ fn the_flags_decide_what_runs_and_under_which_lease() {
         ("--allocate-node-cidrs=true --controllers=cloud-node", "cloud-node nodeipam", shared),
         ("--allocate-node-cidrs --controllers=cloud-node,-node-ipam-controller", "cloud-node", ours),
         ("--controllers=service --leader-elect-resource-name=mine", "service", "mine"),
+        ("--controllers=service --load-balancer-class=", "service", shared),
+        ("--controllers=service --load-balancer-class=a.test/b", "service", "linode-node-ccm-service"),
+        ("--controllers=cloud-node,service --load-balancer-class=b", "cloud-node service", ours),
+        ("--controllers=service --load-balancer-class=b --enable-route-controller", "service route", shared),
     ] {
         let settings = resolve(&format!("{NETWORK} {arguments}"), &[]).unwrap();
         assert_eq!(settings.rules.controllers.names().join(" "), running, "{arguments}");
@@ -70,5 +74,17 @@ fn a_given_list_and_environment_are_checked_like_the_processs_own() {
     for (arguments, mention) in [("--no-such-flag", "--no-such-flag"), ("--help", "--help"), ("--v=loud", "--v:")] {
         let error = resolve(arguments, &[]).err().unwrap();
         assert!(error.contains(mention) && !error.contains("Usage"), "{error}");
+    }
+}
+
+#[test]
+fn a_class_that_would_serve_nothing_is_refused() {
+    for (arguments, mention) in [
+        ("--load-balancer-class=trial", "--controllers=service"),
+        ("--controllers=service --load-balancer-class=Example.com/trial", "like example.com/trial"),
+        ("--controllers=service --load-balancer-class=node.k8s.linode.com/node-addresses", "service-addresses"),
+    ] {
+        let error = resolve(arguments, &[]).err().unwrap();
+        assert!(error.contains(mention), "{error}");
     }
 }

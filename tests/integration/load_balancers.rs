@@ -1,5 +1,6 @@
 //! The `service` controller under the shipped role. The rules themselves are tested beside their code.
 
+mod class;
 mod commands;
 mod faults;
 mod ownership;

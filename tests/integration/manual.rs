@@ -2,6 +2,7 @@
 
 mod operator;
 mod page;
+mod trial;
 
 use std::fs;
 
@@ -21,6 +22,8 @@ const WHOLE_CCM: Section = (INSTALL, "Optional controllers");
 const PROMETHEUS: Section = (INSTALL, "Prometheus");
 const UPGRADE: Section = (INSTALL, "Upgrade");
 const UNINSTALL: Section = (INSTALL, "Uninstall");
+const START_TRIAL: Section = (MIGRATION, "Start the trial");
+const END_TRIAL: Section = (MIGRATION, "End the trial");
 const SWAP_RELEASE: Section = (MIGRATION, "In a Helm release");
 const SWAP_DAEMON_SET: Section = (MIGRATION, "In a plain DaemonSet");
 const RESTORE_RELEASE: Section = (MIGRATION, "From a Helm release");

@@ -8,12 +8,14 @@
 {{- if contains ":" $host }}{{ $host = printf "[%s]" $host }}{{ end }}
 {{- /* These three share the Go CCM's Lease, which is in kube-system wherever that program runs. */}}
 {{- $leaseNamespace := .Release.Namespace }}
-{{- if or $on.loadBalancers $on.routes $on.podCIDRs }}{{ $leaseNamespace = "kube-system" }}{{ end }}
+{{- $sharesLease := or (and $on.loadBalancers (not $values.loadBalancerClass)) $on.routes $on.podCIDRs }}
+{{- if $sharesLease }}{{ $leaseNamespace = "kube-system" }}{{ end }}
 {{- $args := list
   (printf "--http-address=%s:%d" $host (int $values.http.port))
   (printf "--leader-elect-resource-namespace=%s" $leaseNamespace) }}
 
 {{- $controllers := list }}
+{{- if not $on.nodes }}{{ $controllers = append $controllers "-cloud-node" }}{{ end }}
 {{- if not $on.nodeLifecycle }}{{ $controllers = append $controllers "-cloud-node-lifecycle" }}{{ end }}
 {{- if $on.serviceAddresses }}{{ $controllers = append $controllers "service-addresses" }}{{ end }}
 {{- if $on.servingCSRApprover }}{{ $controllers = append $controllers "serving-csr-approver" }}{{ end }}
@@ -41,6 +43,7 @@
   "ip-families" (join "," $values.ipFamilies)
   "keep-secondary-addresses" $values.keepSecondaryAddresses
   "linode-tag-filter" $values.linodeTagFilter
+  "load-balancer-class" $values.loadBalancerClass
   "logging-format" $values.loggingFormat
   "master" $values.apiServer
   "node-cidr-mask-size-ipv4" $values.nodeCIDRMaskSizeIPv4
@@ -68,7 +71,8 @@
   "--enable-route-controller" "set controllers.routes"
   "--http-address" "set http.host and http.port"
   "--leader-elect-resource-name" "the roles allow only the default Lease"
-  "--leader-elect-resource-namespace" "the roles allow only the default Lease")
+  "--leader-elect-resource-namespace" "the roles allow only the default Lease"
+  "--load-balancer-class" "set loadBalancerClass")
   (first (splitList "=" .)) }}
 {{- if $fix }}{{ fail (printf "extraArgs cannot hold %s: %s" . $fix) }}{{ end }}
 {{- end }}

@@ -11,10 +11,13 @@ app.kubernetes.io/name: linode-node-ccm
 {{- with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
-{{/* The value `controllers` as YAML, with what `wholeCCM` turns on. */}}
+{{/* The value `controllers` as YAML, with what `wholeCCM` and `loadBalancerClass` turn on. */}}
 {{- define "linode-node-ccm.controllers" -}}
 {{- $on := deepCopy .Values.controllers }}
 {{- $hasVPC := or .Values.vpcNames .Values.vpcIDs }}
+{{- $_ := set $on "nodes" (ne (toString $on.nodes) "false") }}
+{{- if not $on.nodes }}{{ $_ := set $on "nodeLifecycle" false }}{{ end }}
+{{- if .Values.loadBalancerClass }}{{ $_ := set $on "loadBalancers" true }}{{ end }}
 {{- if .Values.wholeCCM }}
 {{- $_ := set $on "loadBalancers" true }}
 {{- if and .Values.clusterCIDR $hasVPC }}{{ $_ := set $on "routes" true }}{{ end }}
@@ -23,6 +26,9 @@ app.kubernetes.io/name: linode-node-ccm
 {{- fail "controllers.routes needs clusterCIDR, and vpcNames or vpcIDs" }}
 {{- end }}
 {{- if and $on.podCIDRs (not .Values.clusterCIDR) }}{{ fail "controllers.podCIDRs needs clusterCIDR" }}{{ end }}
+{{- if and (not $on.nodes) (or $on.routes $on.podCIDRs) }}
+{{- fail "routes and pod CIDRs write to Nodes, so they need controllers.nodes" }}
+{{- end }}
 {{- toYaml $on }}
 {{- end }}
 

@@ -40,12 +40,17 @@ subjects:
 {{- end }}
 
 {{- define "linode-node-ccm.rules.nodes" }}
+{{- $on := include "linode-node-ccm.controllers" . | fromYaml }}
 - apiGroups: [""]
   resources: [nodes]
-  verbs: [list, watch, patch{{ if .Values.controllers.nodeLifecycle }}, delete{{ end }}]
+{{- if $on.nodes }}
+  verbs: [list, watch, patch{{ if $on.nodeLifecycle }}, delete{{ end }}]
 - apiGroups: [""]
   resources: [nodes/status]
   verbs: [patch]
+{{- else }}
+  verbs: [list, watch]
+{{- end }}
 {{- end }}
 
 {{- define "linode-node-ccm.rules.events" }}
@@ -55,7 +60,10 @@ subjects:
 {{- end }}
 
 {{- define "linode-node-ccm.rules.lease" }}
-{{- include "linode-node-ccm.leaseRules" "linode-node-ccm" }}
+{{- $on := include "linode-node-ccm.controllers" . | fromYaml }}
+{{- $name := "linode-node-ccm" }}
+{{- if and .Values.loadBalancerClass (not $on.nodes) }}{{ $name = "linode-node-ccm-service" }}{{ end }}
+{{- include "linode-node-ccm.leaseRules" $name }}
 {{- end }}
 
 {{- define "linode-node-ccm.rules.shared-lease" }}

@@ -11,7 +11,9 @@
 
 {{- if $on.loadBalancers }}
 {{- include "linode-node-ccm.grant" (list . "linode-node-ccm-load-balancers" "" "services") }}
+{{- if not .Values.loadBalancerClass }}
 {{- include "linode-node-ccm.grant" (list . "linode-node-ccm-load-balancers-lease" "kube-system" "shared-lease") }}
+{{- end }}
 {{- /* An upgrade with --reuse-values leaves a newer value unset, which must mean its default. */}}
 {{- if ne (toString .Values.readTLSSecrets) "false" }}
 {{- range .Values.tlsSecretNamespaces | default (list "") }}

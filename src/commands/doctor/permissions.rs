@@ -79,10 +79,10 @@ pub async fn check(kube: &Client, settings: &Settings, installation: Option<&Ins
 /// The namespace and name of each Secret that a port of a NodeBalancer needs.
 async fn tls_secrets(kube: &Client, settings: &Settings) -> Result<BTreeSet<(String, String)>, kubernetes::Error> {
     let mut services = Vec::new();
-    let keep = |service| services.extend(kubernetes::balanced_service(service));
+    let keep = |service| services.extend(kubernetes::balanced_service(service, &settings.rules.load_balancers.class));
     kubernetes::list_all(kube, "/api/v1/services", Default::default(), keep).await?;
     let mut secrets = BTreeSet::new();
-    for service in services.iter().filter(|service| service.wants_balancer) {
+    for service in services.iter().filter(|service| service.is_ours() && service.wants_balancer) {
         for name in Wish::of(service, &settings.rules.load_balancers).secrets() {
             secrets.insert((service.namespace.clone(), name.to_owned()));
         }

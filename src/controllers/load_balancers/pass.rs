@@ -16,7 +16,7 @@ use crate::{
     fingerprint,
     kubernetes::{Notice, Subject},
     linode::Error,
-    model::balancing::{BalancerId, Certificate, Ingress, SecretError, Service},
+    model::balancing::{BalancerId, Certificate, Duty, Ingress, SecretError, Service},
     telemetry::BalancerState,
 };
 
@@ -289,7 +289,7 @@ impl Pass<'_> {
         plan.problems.extend(self.failures.iter().take(FAILURES_SHOWN).cloned());
         let unreadable = plan.unread.iter().filter_map(|id| self.state.knowledge.failure(*id));
         plan.problems.extend(unreadable.map(|error| read_failed(&error)));
-        let state = if !self.service.wants_balancer {
+        let state = if !self.service.wants_balancer && self.service.duty == Duty::Manage {
             BalancerState::Deleting
         } else if self.service.marks.ingress.is_empty() {
             BalancerState::Waiting

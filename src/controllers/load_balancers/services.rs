@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use crate::{
     decision::load_balancers::{Directory, Need},
     kubernetes::{self, Changed, Key, Mirror},
-    model::balancing::{Marks, Service},
+    model::balancing::{Duty, Marks, Service},
 };
 
 pub(super) type Uid = Arc<str>;
@@ -45,7 +45,7 @@ fn key_of(service: &Service) -> Key {
 }
 
 fn has_balancer(service: &Service) -> bool {
-    service.marks.finalizer || !service.marks.ingress.is_empty()
+    service.duty == Duty::Manage && (service.marks.finalizer || !service.marks.ingress.is_empty())
 }
 
 impl Services {
@@ -93,8 +93,9 @@ impl Services {
 
     fn observe_deletion(&self, before: Option<&Service>, last: &Service) -> Change {
         // The deletion that follows our release of the finalizer shows the Service as it was before that.
-        let is_released = before.is_some_and(|before| !before.wants_balancer && !has_balancer(before));
-        if !is_released && (has_balancer(last) || before.is_some_and(has_balancer)) {
+        let is_released =
+            before.is_some_and(|before| before.duty == Duty::Manage && !before.wants_balancer && !has_balancer(before));
+        if !is_released && last.duty == Duty::Manage && (has_balancer(last) || before.is_some_and(has_balancer)) {
             self.vanish(last, last.marks.clone());
         } else {
             self.forget(&last.uid);
@@ -106,6 +107,7 @@ impl Services {
         let uid = Uid::from(now.uid.as_str());
         // `kubectl replace` drops the finalizer in the same write that changes the type.
         if let Some(before) = before.filter(|before| before.wants_balancer && before.marks.finalizer)
+            && (before.duty, now.duty) == (Duty::Manage, Duty::Manage)
             && !now.wants_balancer
             && now.marks.void_record.is_some()
         {

@@ -7,14 +7,13 @@ use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 use crate::{
     decision::{
         eligibility::NODE_SELECTOR,
-        service::{ADDRESS_TYPE, BadAnnotation, Selection},
+        service::{ADDRESS_TYPE, BadAnnotation, CLASS, Selection},
     },
     fingerprint,
     kubernetes::Versioned,
     model::Family,
 };
 
-const CLASS: &str = "node.k8s.linode.com/node-addresses";
 /// With any other mode, kube-proxy would capture traffic to the Nodes' own addresses.
 pub const IP_MODE: &str = "Proxy";
 

@@ -36,7 +36,7 @@ pub fn named_id(service: &Service) -> Option<BalancerId> {
 
 fn handles(service: &Service) -> Vec<Handle> {
     let mut handles = Vec::from_iter(service.ports.iter().filter_map(|port| port.node_port).map(Handle::NodePort));
-    if !service.is_ours() {
+    if !service.concerns_balancers() {
         return handles;
     }
     let record = &service.marks.record;
@@ -55,7 +55,7 @@ impl Directory {
         self.by_uid.get(uid)
     }
 
-    /// Those that have or want a NodeBalancer.
+    /// Those that have or want a NodeBalancer from this process.
     pub fn ours(&self) -> impl Iterator<Item = &Rc<Service>> {
         self.by_uid.values().filter(|service| service.is_ours())
     }

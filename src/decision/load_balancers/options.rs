@@ -2,11 +2,16 @@
 
 use ipnet::IpNet;
 
-use crate::{decision::policy::Selector, model::balancing::Kind};
+use crate::{
+    decision::policy::Selector,
+    model::balancing::{Class, Kind},
+};
 
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
 pub struct Options {
+    /// Of the Services that we serve.
+    pub class: Class,
     pub prefix: String,
     /// The first tag of every NodeBalancer. It may be empty.
     pub cluster_name: String,
@@ -46,6 +51,7 @@ impl PodRanges {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            class: Class::default(),
             prefix: "ccm".into(),
             cluster_name: "kubernetes".into(),
             tags: Vec::new(),

@@ -8,14 +8,14 @@ use std::{
 };
 
 use super::{
-    Account, Directory, Member, Options, Path, Problem, Wish, Write, creation, marks,
+    Account, Directory, Member, Options, Path, Problem, Reason, Wish, Write, creation, marks,
     member::Absence,
     moving,
     ownership::{Acquisition, Ownership},
     retirement, serving,
     wish::Access,
 };
-use crate::model::balancing::{BalancerId, Certificate, FirewallId, Marks, SecretError, Service};
+use crate::model::balancing::{BalancerId, Certificate, Duty, FirewallId, Marks, SecretError, Service};
 
 /// Undoing one move and making another takes ten plans. More would mean that the writes do not have their effect.
 pub const MOST_ROUNDS: usize = 12;
@@ -108,6 +108,9 @@ impl Plan {
 
 pub fn plan(scene: &Scene<'_>) -> Plan {
     let service = scene.service;
+    if service.duty == Duty::Wait {
+        return Plan { marks: service.marks.clone(), problems: vec![former_class(service)], ..Plan::default() };
+    }
     let mut plan = Plan { marks: service.marks.clone(), problems: scene.wish.problems.clone(), ..Plan::default() };
     confirm_absences(scene, &mut plan);
     let Some(ownership) = Ownership::of(scene, &mut plan) else { return plan };
@@ -118,6 +121,16 @@ pub fn plan(scene: &Scene<'_>) -> Plan {
     }
     marks::complete(service, &mut plan);
     plan
+}
+
+fn former_class(service: &Service) -> Problem {
+    let message = format!(
+        "the controller for Services {} has yet to clean up this one's earlier NodeBalancer. Run it, or remove the \
+         finalizer {} and see to that NodeBalancer yourself",
+        service.class,
+        service.class.finalizer()
+    );
+    Problem::new(Reason::NodeBalancerInUse, message)
 }
 
 /// What the Service names and the last listing lacked is read directly.

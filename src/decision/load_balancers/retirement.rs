@@ -22,8 +22,13 @@ pub(super) fn release(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut P
         plan.add_chain(vec![Write::DeleteFirewall(spare)]);
     }
     if plan.chains.is_empty() && !is_blocked {
-        plan.marks = Marks::default();
-        return;
+        // When a Service with a status goes, the Go CCM deletes what its `nodebalancer-id` names, whatever its class.
+        // The deletion shows the Service as it was before its last write, so the status needs a write of its own.
+        if scene.service.class.is_default() || plan.marks.ingress.is_empty() {
+            plan.marks = Marks::default();
+            return;
+        }
+        plan.marks.ingress.clear();
     }
     // Once the NodeBalancer is gone, only the record leads to a firewall that the Go CCM made.
     if plan.marks.finalizer {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, net::IpAddr};
 
-use super::{BalancerId, PortKey, Record, StoredRecord};
+use super::{BalancerId, Class, Duty, PortKey, Record, StoredRecord};
 
 pub const ANNOTATION_PREFIX: &str = "service.beta.kubernetes.io/linode-loadbalancer-";
 
@@ -14,7 +14,10 @@ pub struct Service {
     pub version: String,
     /// Seconds since the epoch.
     pub created: i64,
-    /// False once it is being deleted, or has another type or a class.
+    /// Of the controller that is in charge of it. `wants_balancer` and `marks` are as that one sees them.
+    pub class: Class,
+    pub duty: Duty,
+    /// False once it is being deleted, or has another type or class.
     pub wants_balancer: bool,
     /// By what follows [`ANNOTATION_PREFIX`].
     pub annotations: BTreeMap<String, String>,
@@ -38,8 +41,13 @@ pub struct Service {
 }
 
 impl Service {
-    /// False for one of which only the node ports matter.
+    /// Whether this process has work to do for it.
     pub fn is_ours(&self) -> bool {
+        self.duty != Duty::Leave && self.concerns_balancers()
+    }
+
+    /// False for one of which only the node ports matter.
+    pub fn concerns_balancers(&self) -> bool {
         self.wants_balancer || self.marks.finalizer || self.marks.void_record.is_some()
     }
 

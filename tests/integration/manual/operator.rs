@@ -23,7 +23,7 @@ pub const TOKEN: &str = "the-operators-token";
 pub type Section = (&'static str, &'static str);
 
 pub struct Operator {
-    cluster: Cluster,
+    pub cluster: Cluster,
     home: Scratch,
     daemon_sets: Api<DaemonSet>,
 }
