@@ -8,6 +8,7 @@ use super::{
     Options, Problem, Reason,
     keys::{self, KNOWN, port_of},
     problem::{quote, some_of},
+    wish::{is_ipv6_only, needs_ipv6_address},
 };
 use crate::{
     decision::policy::Selector,
@@ -175,7 +176,9 @@ pub fn settings(service: &Service, options: &Options) -> Vec<Setting> {
     let ports = service.annotations.keys().filter(|suffix| port_of(suffix).is_some());
     for (name, default) in KNOWN.into_iter().chain(ports.map(|suffix| (suffix.as_str(), ""))) {
         let given = service.annotations.get(name).map(|text| text.trim()).filter(|text| !text.is_empty());
-        let from_flag = flag_for(name, options).filter(|(value, _)| value != default && !value.is_empty());
+        let from_flag = from_spec(name, service)
+            .or(flag_for(name, options))
+            .filter(|(value, _)| value != default && !value.is_empty());
         let mut add = |value, source| settings.push(Setting { name: name.into(), value, source });
         match from_flag {
             Some((value, flag)) if given.is_none() || name == "tags" => add(value, flag),
@@ -197,6 +200,15 @@ pub fn settings(service: &Service, options: &Options) -> Vec<Setting> {
         settings.push(Setting { name: "loadBalancerIP".into(), value: quote(requested), source: "spec" });
     }
     settings
+}
+
+fn from_spec(suffix: &str, service: &Service) -> Option<(String, &'static str)> {
+    let is_implied = match suffix {
+        "enable-ipv6-backends" => is_ipv6_only(service),
+        "enable-ipv6-ingress" => needs_ipv6_address(service),
+        _ => false,
+    };
+    is_implied.then(|| ("true".into(), "spec.ipFamilies"))
 }
 
 fn flag_for(suffix: &str, options: &Options) -> Option<(String, &'static str)> {

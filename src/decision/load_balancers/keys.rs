@@ -109,6 +109,11 @@ pub(super) fn misses(service: &Service) -> Vec<Miss> {
     keys.map(|key| miss(service, &key)).collect()
 }
 
+pub(super) fn is_set_or_missed(service: &Service, suffix: &str) -> bool {
+    service.annotations.contains_key(suffix)
+        || misses(service).iter().any(|miss| miss.spoils.as_deref() == Some(suffix))
+}
+
 /// Whether a key that lacks the exact prefix was probably meant for us.
 pub fn is_stray_key(key: &str) -> bool {
     !key.starts_with(ANNOTATION_PREFIX) && ![SOURCE_RANGES, NODE_SELECTOR].contains(&key) && meaning(key).is_some()

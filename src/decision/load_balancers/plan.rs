@@ -89,10 +89,13 @@ impl Plan {
         self.problems.iter().any(|problem| problem.reason.is_failure())
     }
 
-    /// A Node's address as a backend, or why it has none. `None` while the kind of backend is not known.
+    /// A Node's address as a backend, or why it has none. `None` if that depends on a kind that is not known yet.
     pub fn backend(&self, wish: &Wish, member: &Member) -> Option<Result<IpAddr, Absence>> {
-        let (region, path) = self.placement.as_ref()?;
-        Some(member.address(&wish.selector.clone().unwrap_or_default(), region, *path))
+        let selector = wish.selector.clone().unwrap_or_default();
+        match &self.placement {
+            Some((region, path)) => Some(member.address(&selector, region, *path)),
+            None => member.absence(&selector).map(Err),
+        }
     }
 
     pub(super) fn add_chain(&mut self, chain: Vec<Write>) {

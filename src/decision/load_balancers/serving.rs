@@ -190,9 +190,12 @@ fn fixed_for_life(scene: &Scene<'_>, balancer: &Balancer, path: Path) -> Vec<Pro
     let wish = scene.wish;
     let address = balancer.ipv4.map(|ip| ip.to_string()).unwrap_or_default();
     let frontend = |subnet: Option<u64>| subnet.map_or("public".into(), |id| format!("in VPC subnet {id}"));
-    let asked_path = match networks::asked_path(scene) {
-        Ok(None) if path == Path::Ipv6 => Some(networks::natural_path(scene, &balancer.region)),
-        asked => asked.ok().flatten(),
+    // Flags are defaults for new NodeBalancers, and ask nothing of this one.
+    let asked_path = match wish.ipv6_backends {
+        Some(false) if path == Path::Ipv6 => Some(networks::natural_path(scene, &balancer.region)),
+        Some(true) => Some(Path::Ipv6),
+        _ if wish.backend.vpc.is_some() || wish.backend.subnet.is_some() => networks::asked_path(scene).ok().flatten(),
+        _ => None,
     };
     compare("type", wish.kind.map(|kind| kind.to_string()), balancer.kind.to_string());
     compare("region", scene.options.region.clone(), balancer.region.clone());

@@ -75,12 +75,7 @@ impl Wish {
     pub fn of(service: &Service, options: &Options) -> Self {
         let mut reader = Reader::new(service);
         let ports = ports::read(&mut reader);
-        let is_ipv6_only = service.families == [Family::V6];
-        // A Service that is taken over keeps its status, to which DNS may be tied.
-        let ingress = &service.marks.ingress;
-        let may_publish_ipv6 =
-            ingress.is_empty() || ingress.iter().any(|entry| entry.ip.is_some_and(|ip| ip.is_ipv6()));
-        let ipv6_ingress = options.ipv6_ingress || (is_ipv6_only && may_publish_ipv6);
+        let ipv6_ingress = options.ipv6_ingress || needs_ipv6_address(service);
         let mut wish = Self {
             access: access::read(&mut reader),
             selector: selector(&mut reader),
@@ -93,7 +88,10 @@ impl Wish {
             named: reader.read("nodebalancer-id", id).value().map(BalancerId),
             kind: reader.read("nodebalancer-type", word(&Kind::ALL)).value(),
             reserved_ipv4: reserved_ipv4(&mut reader),
-            ipv6_backends: reader.read("enable-ipv6-backends", boolean).value().or(is_ipv6_only.then_some(true)),
+            ipv6_backends: reader
+                .read("enable-ipv6-backends", boolean)
+                .value()
+                .or(is_ipv6_only(service).then_some(true)),
             backend: backend(&mut reader, options),
             frontend: frontend(&mut reader),
             is_private: KNOWN.iter().any(|(suffix, _)| suffix.starts_with("frontend-") && reader.is_given(suffix)),
@@ -110,6 +108,16 @@ impl Wish {
     pub fn secrets(&self) -> BTreeSet<&str> {
         self.ports.iter().flatten().filter_map(|port| port.secret.as_deref()).collect()
     }
+}
+
+pub(super) fn is_ipv6_only(service: &Service) -> bool {
+    service.families == [Family::V6]
+}
+
+/// One that is taken over with IPv4 alone keeps that status, to which DNS may be tied.
+pub(super) fn needs_ipv6_address(service: &Service) -> bool {
+    let ingress = &service.marks.ingress;
+    is_ipv6_only(service) && (ingress.is_empty() || ingress.iter().any(|entry| entry.ip.is_some_and(|ip| ip.is_ipv6())))
 }
 
 /// A Service that is leaving has no use for its other settings, and as a ClusterIP it has no node ports.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Held, OwnFirewallId, Ownership};
 use crate::{
-    decision::load_balancers::{Scene, labels, wish::Access},
+    decision::load_balancers::{Scene, keys, labels, wish::Access},
     model::balancing::{BalancerId, Firewall, FirewallId, Service},
 };
 
@@ -12,7 +12,7 @@ use crate::{
 pub(super) fn own<'a>(scene: &Scene<'a>, held: &[BalancerId]) -> Vec<&'a Firewall> {
     let record = &scene.service.marks.record;
     // An unreadable `firewall-id` may be meant for any of them.
-    let may_be_users = scene.wish.access.is_none() && scene.service.annotations.contains_key("firewall-id");
+    let may_be_users = scene.wish.access.is_none() && keys::is_set_or_missed(scene.service, "firewall-id");
     let is_own = |firewall: &&Firewall| {
         let is_users = is_named(scene, firewall) || record.attached_firewalls.contains(&firewall.id);
         let is_inherited =

@@ -142,3 +142,10 @@ fn other_peoples_keys_are_left_alone() {
         assert!(!is_stray_key(key), "{key}");
     }
 }
+
+#[test]
+fn a_firewall_that_a_missed_key_may_name_is_not_deleted() {
+    let mut stage = Stage::serving(&["80"], &[]);
+    stage.add_firewall(7, &[1]).marked = true;
+    assert_eq!(stage.annotate("Firewall-ID", "7").delete().settle(), ["delete NodeBalancer 1"]);
+}

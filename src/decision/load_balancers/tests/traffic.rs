@@ -5,7 +5,7 @@ use super::{
     stage::{Stage, candidates, node},
 };
 use crate::{
-    decision::load_balancers::{Member, PodRanges, Reason},
+    decision::load_balancers::{Member, PodRanges, Reason, Wish, settings},
     model::{Family, Field, Node, Taint, balancing::Stickiness},
 };
 
@@ -20,6 +20,7 @@ fn a_new_ipv6_service_gets_ipv6_backends_and_an_ipv6_address() {
     stage.settle();
     assert_eq!(stage.backends("80"), ["2001:db8::1", "2001:db8::2"]);
     assert_eq!(addresses(&stage), ["203.0.113.1", "2001:db8:1b::1"]);
+    assert_eq!(settings(&stage.service, &stage.options).iter().filter(|it| it.source == "spec.ipFamilies").count(), 2);
     assert_eq!((stage.plan().problems, stage.plan().marks), (vec![], stage.service.marks));
 }
 
@@ -127,6 +128,8 @@ fn without_backends_each_node_has_its_own_reason() {
         for reason in ["exclude-from-external-load-balancers (w1)", "ClusterAutoscaler (w2)", "is gone (w3)"] {
             stage.assert_problem(Reason::NoBackends, reason);
         }
+        let reason = stage.plan().backend(&Wish::of(&stage.service, &stage.options), &stage.members["w1"]);
+        assert!(matches!(reason, Some(Err(absence)) if absence.to_string().contains("the label")), "{reason:?}");
         assert!(stage.plan().problems.iter().all(|problem| !problem.message.contains("private")));
     }
 }
@@ -166,4 +169,15 @@ fn an_old_stickiness_on_tcp_is_cleared_only_by_a_change_of_protocol_or_on_reques
     stage.config("80").settings.stickiness = Stickiness::Table;
     assert_eq!(stage.writes(), [""; 0]);
     assert_eq!(stage.annotate("default-stickiness", "none").settle().len(), 1);
+}
+
+#[test]
+fn a_changed_default_asks_nothing_of_a_balancer_that_exists() {
+    let mut stage = Stage::serving(&["80"], &[]);
+    stage.options.ipv6_backends = true;
+    assert_eq!((stage.writes(), stage.plan().problems), (vec![], vec![]));
+
+    let mut stage = Stage::serving(&["80"], &[("enable-ipv6-backends", "true")]);
+    assert_eq!(stage.unannotate("enable-ipv6-backends").plan().problems, []);
+    stage.annotate("enable-ipv6-backends", "false").assert_problem(Reason::SettingFixedForLife, "kind of backend");
 }
