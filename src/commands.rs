@@ -1,4 +1,4 @@
-//! The commands that only read.
+//! The commands. All but `doctor --write` only read.
 
 pub mod discover;
 pub mod doctor;

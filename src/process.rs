@@ -132,7 +132,7 @@ async fn lead_while_fit(context: &Context, stop: &CancellationToken) -> (Option<
 }
 
 /// The first signal drains, and the second aborts.
-fn stop_on_signal() -> io::Result<CancellationToken> {
+pub(crate) fn stop_on_signal() -> io::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let trigger = stop.clone();

@@ -9,6 +9,7 @@ mod instances;
 mod permissions;
 mod replies;
 mod token;
+mod write;
 
 use std::time::Duration;
 
@@ -17,17 +18,19 @@ use finding::{Finding, Status};
 use serde::Serialize;
 
 use super::{
-    Format, Output, table,
+    Format, Output,
+    dry_run::DryRun,
+    table,
     target::{self, Target},
 };
 use crate::{
     kubernetes::{self, NodeObject},
     linode::{self, Inspector},
     model::Provider,
-    settings::values,
+    settings::{Controllers, values},
 };
 
-/// Check the token, the Linode API's behaviour and the cluster's RBAC. Only reads
+/// Check the token, the Linode API's behaviour and the cluster's RBAC. Writes only with --write
 #[derive(Debug, clap::Args)]
 #[command(
     args_override_self = true,
@@ -45,6 +48,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = watch_time)]
     watch_events: Duration,
     #[command(flatten)]
+    writing: write::Args,
+    #[command(flatten)]
     target: target::Args,
 }
 
@@ -54,6 +59,8 @@ pub enum Error {
     Target(#[from] target::Error),
     #[error(transparent)]
     Linode(#[from] linode::Error),
+    #[error(transparent)]
+    Write(#[from] write::Error),
 }
 
 #[derive(Serialize)]
@@ -63,18 +70,25 @@ struct Report {
     controllers: Vec<&'static str>,
     linode_requests: usize,
     checks: Vec<Finding>,
+    left_behind: Vec<String>,
 }
 
 pub async fn run(args: &Args) -> Result<Output, Error> {
+    args.writing.ensure_consent_is_possible()?;
     // The account can be checked before there is a cluster.
     let cluster = Cluster::read(&args.target.begin()?).await;
     let kube = cluster.as_ref().ok().map(|cluster| &cluster.kube);
-    let Target { settings, connection, token_owner, origin } = args.target.resolve(kube).await?;
+    let Target { mut settings, connection, token_owner, origin } = args.target.resolve(kube).await?;
     let controllers = settings.rules.controllers;
 
-    let mut account = Account::new(Inspector::new(connection)?);
+    let inspector = Inspector::new(connection)?;
+    let client = inspector.client();
+    let mut account = Account::new(inspector);
     let mut checks = vec![token::whose(token_owner)];
-    checks.extend(token::check(&mut account, controllers).await);
+    checks.extend(
+        token::check(&mut account, Controllers { service: controllers.service || args.writing.write, ..controllers })
+            .await,
+    );
     if account.answers() {
         let of_nodes = cluster.as_ref().map_or(&[][..], |cluster| &cluster.instances);
         let survey = instances::Survey::read(&mut account, of_nodes).await;
@@ -101,12 +115,26 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
         ),
     }
 
+    let writes = if !args.writing.write {
+        write::untested("`doctor --write` does that, on a throwaway NodeBalancer")
+    } else if !account.answers() {
+        write::untested("Linode cannot be read")
+    } else {
+        // The Nodes are assessed as backends, whether or not that controller is on yet.
+        settings.rules.controllers.service = true;
+        let kube = cluster.map_err(write::Error::NoCluster)?.kube;
+        let run = DryRun::with(kube, client, settings, origin, None).await.map_err(write::Error::from)?;
+        write::run(&args.writing, &run).await?
+    };
+    checks.extend(writes.findings);
+
     let status = checks.iter().any(|finding| finding.status == Status::Fail).into();
     let report = Report {
         version: env!("CARGO_PKG_VERSION"),
         controllers: controllers.names(),
         linode_requests: account.samples().len(),
         checks,
+        left_behind: writes.left_behind,
     };
     Ok(Output { text: args.output.render(&report, Report::text), status })
 }

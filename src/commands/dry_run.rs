@@ -68,9 +68,18 @@ impl DryRun {
     pub async fn of(target: &target::Args, only: Option<&str>) -> Result<Self, Error> {
         let kube = target.begin()?.client().await?;
         let Target { settings, connection, origin, .. } = target.resolve(Some(&kube)).await?;
+        Self::with(kube, Rc::new(linode::Client::new(connection)?), settings, origin, only).await
+    }
+
+    pub async fn with(
+        kube: kube::Client,
+        linode: Rc<linode::Client>,
+        settings: Settings,
+        origin: Option<Origin>,
+        only: Option<&str>,
+    ) -> Result<Self, Error> {
         // The controller would go on to wait out the grace; that does not change the outcome.
         let rules = Rules { deletion_grace: Duration::ZERO, ..settings.rules.clone() };
-        let linode = Rc::new(linode::Client::new(connection)?);
         let inventory = Rc::new(Inventory::new(linode.clone()));
         let (results, others) = tokio::select! {
             biased;

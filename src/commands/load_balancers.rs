@@ -148,6 +148,13 @@ fn changes(service: &Service, plan: &Plan) -> Vec<String> {
     changes
 }
 
+/// What the controller would do for a Service that is not in the cluster.
+pub async fn plan_for(run: &DryRun, service: &Service) -> Result<Plan, Error> {
+    let preview = Preview::new(run).await?;
+    preview.knowledge.list(Lane::Change).await?;
+    Ok(preview.plan(service, &Wish::of(service, &run.rules.load_balancers)).await?)
+}
+
 pub async fn section(run: &DryRun) -> Result<Section, Error> {
     let preview = Preview::new(run).await?;
     let mut section = Section::new("NodeBalancers", "Service");

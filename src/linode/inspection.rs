@@ -106,7 +106,7 @@ pub struct Sample {
 }
 
 pub struct Inspector {
-    client: Client,
+    client: Rc<Client>,
     last_headers: Rc<RefCell<HeaderMap>>,
 }
 
@@ -116,7 +116,12 @@ impl Inspector {
         let last_headers = Rc::<RefCell<HeaderMap>>::default();
         let tap =
             Tap { http: http.map_err(|error| Error::Transport(causes(&error)))?, last_headers: last_headers.clone() };
-        Ok(Self { client: Client::over(Box::new(tap), connection), last_headers })
+        Ok(Self { client: Rc::new(Client::over(Box::new(tap), connection)), last_headers })
+    }
+
+    /// For ordinary calls, within the same budget.
+    pub fn client(&self) -> Rc<Client> {
+        self.client.clone()
     }
 
     /// Exactly one request: a retry would hide what it is meant to show.

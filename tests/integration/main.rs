@@ -12,6 +12,7 @@ mod connections;
 mod corrections;
 mod discover;
 mod doctor;
+mod doctor_write;
 mod drop_in;
 mod event_feed;
 mod explain;
