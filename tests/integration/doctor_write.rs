@@ -15,7 +15,7 @@ use crate::{
     scenario::settled_node,
     support::{
         Fault, Instance, Launch, Linode, Nic, World, eventually,
-        linode::{Account, Quirk, Request, balancing::Balancer},
+        linode::{Account, Entity, Quirk, Request, balancing::Balancer},
         process::Scratch,
         seconds, tls,
     },
@@ -115,6 +115,12 @@ fn renumber(balancer: &mut Balancer) {
     }
 }
 
+fn fail_to_apply(account: &mut Account) -> Option<Fault> {
+    let firewall = Entity::new("firewall", *account.balancing.firewalls.keys().next()?, "firewall");
+    account.record_event_about("firewall_apply", firewall, None, "failed");
+    None
+}
+
 const REFUSAL: &str = "Customer acme-corp may not use 198.51.100.7";
 const CONFIGS: &str = "GET /nodebalancers/{id}/configs";
 const RANGES: &str = "PUT /linode/instances/{id}/configs/{id}/interfaces/{id}";
@@ -143,6 +149,7 @@ const CASES: &[Case] = &[
     ("DELETE /nodebalancers/{id}/configs/{id}/nodes/{id}", |_| Some(Fault::body("{}")), "fail write: backend: a removal"),
     (CONFIGS, |it| change(it, renumber), "fail write: rebuild: the port or a backend has a new ID"),
     ("PUT /networking/firewalls/{id}/rules", |_| Some(Fault::body("{}")), "fail write: firewall rules: a firewall's rules"),
+    ("PUT /networking/firewalls/{id}/rules", fail_to_apply, "fail write: firewall rules: Linode accepted the rules"),
     ("PUT /nodebalancers/{id}/firewalls", |_| Some(Fault::body("{}")), "fail write: firewall swap: the firewall that was named"),
     ("POST /nodebalancers", |it| quirk(it, Quirk::FingerprintsText), "fail write: certificate: the fingerprint"),
     ("DELETE /nodebalancers/{id}", |_| Some(Fault::ReplyLost), "ok write: deletion"),

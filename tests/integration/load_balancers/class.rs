@@ -134,6 +134,8 @@ async fn the_commands_see_one_class_and_call_no_nodebalancer_of_another_an_orpha
     run(&["plan"], &TRIAL).await?.shows(0, &["1 Service(s) unchanged"]);
     run(&["explain", "service/web"], &TRIAL).await?.shows(0, &["has NodeBalancer"]);
     run(&["explain", "service/production"], &TRIAL).await?.fails(2, &["of class example.com/trial"]);
+    // The shipped role for NodeBalancers covers the Go CCM's Lease, and not this one.
+    run(&["doctor"], &TRIAL).await?.shows(1, &["FAIL RBAC for the Lease", "ok RBAC for service"]);
     let plan = run(&["plan"], &TRIAL[..1]).await?;
     plan.shows(1, &["default/production"]);
     assert!(!plan.stdout.contains("default/web") && !plan.stdout.contains("this cluster's prefix"), "{}", plan.stdout);
