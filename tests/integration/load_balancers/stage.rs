@@ -96,6 +96,12 @@ impl Stage {
         Ok(())
     }
 
+    /// The same, of its status.
+    pub async fn patch_status(&self, status: Value) -> Result<()> {
+        self.services.patch_status("web", &Default::default(), &Patch::Merge(json!({"status": status}))).await?;
+        Ok(())
+    }
+
     pub async fn set(&self, annotations: Value) -> Result<()> {
         self.change(services::annotations(&annotations)).await
     }
