@@ -8,7 +8,6 @@ pub mod load_balancers;
 pub mod node;
 mod nodes;
 pub mod pod_network;
-mod queue;
 mod service_addresses;
 mod service_watch;
 
@@ -21,7 +20,6 @@ use futures::{
 };
 pub use nodes::{KnownNode, Nodes, Settled, Standing};
 use pod_network::{Allocator, VpcCache};
-pub use queue::Queue;
 use service_watch::ServiceWatch;
 use tokio_util::sync::CancellationToken;
 

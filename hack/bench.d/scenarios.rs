@@ -1,5 +1,6 @@
 //! Everything that can be measured, one file per topic. A new file needs a `mod` line and an entry in [`all`].
 
+mod backends;
 mod certificates;
 mod commands;
 mod load_balancers;
@@ -18,6 +19,7 @@ pub fn all() -> Vec<Scenario> {
         service_addresses::scenarios,
         pod_network::scenarios,
         load_balancers::scenarios,
+        backends::scenarios,
     ];
     let mut scenarios: Vec<_> = topics.iter().flat_map(|topic| topic()).collect();
     scenarios.sort_by_key(|scenario| (scenario.fleet, scenario.start));

@@ -78,7 +78,8 @@ struct Row {
 
 pub async fn run(args: &Args) -> Result<Output, Error> {
     if let Some(name) = load_balancers::service_name(&args.node) {
-        return load_balancers::explain(&DryRun::of(&args.target, None).await?, &name, args.output).await;
+        let run = DryRun::of(&args.target, None).await?;
+        return run.reading(load_balancers::explain(&run, &name, args.output)).await;
     }
     let run = DryRun::of(&args.target, Some(&args.node)).await?;
     let (node, assessment) = run.results().next().ok_or_else(|| Error::NoSuchNode(args.node.clone()))?;

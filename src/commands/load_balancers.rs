@@ -19,10 +19,10 @@ use super::{
 use crate::{
     controllers::{
         Standing,
-        load_balancers::{Knowledge, Witness, certificates_of, member, witnesses},
+        load_balancers::{Cache, Resolver, Unmet, certificates_of, member, witness},
         node::Assessment,
     },
-    decision::load_balancers::{self as decision, Directory, Member, Need, Plan, Scene, Wish, Write},
+    decision::load_balancers::{self as decision, Cause, Directory, Member, Plan, Scene, Wish, Write},
     kubernetes,
     linode::{self, Lane},
     model::{InstanceId, balancing::Service},
@@ -38,8 +38,7 @@ struct Preview<'a> {
     services: Directory,
     members: BTreeMap<Arc<str>, Member>,
     witnesses: Vec<InstanceId>,
-    witness: Witness<'a>,
-    knowledge: Knowledge<'a>,
+    cache: Cache<'a>,
 }
 
 impl<'a> Preview<'a> {
@@ -51,53 +50,50 @@ impl<'a> Preview<'a> {
             (node, assessment.standing(&run.inventory.store()).unwrap_or(Standing::Unknown))
         };
         let nodes = Vec::from_iter(run.results().map(standing));
-        let client = run.inventory.client();
         Ok(Self {
             run,
             services: services.into_iter().collect(),
             members: nodes.iter().map(|(node, standing)| (node.name.clone(), member(node, standing))).collect(),
-            witnesses: witnesses(nodes.iter().map(|(node, standing)| (*node, standing))),
-            witness: Witness::new(client),
-            knowledge: Knowledge::new(client, &run.rules.load_balancers),
+            witnesses: nodes.iter().filter_map(|(node, _)| witness(node)).collect(),
+            cache: Cache::new(&run.inventory, &run.rules.load_balancers),
         })
     }
 
     async fn plan(&self, service: &Service, wish: &Wish) -> Result<Plan, linode::Error> {
         let secrets = wish.secrets().into_iter().filter(|_| service.wants_balancer);
         let certificates = certificates_of(&self.run.kube, &service.namespace, secrets).await;
-        let mut satisfied = BTreeSet::new();
+        let with_scene = |decide: fn(&Scene<'_>) -> Plan| {
+            decide(&Scene {
+                service,
+                wish,
+                options: &self.run.rules.load_balancers,
+                age: Duration::ZERO,
+                services: &self.services,
+                members: &self.members,
+                members_at_start: &self.members,
+                cause: Cause::Routine,
+                account: &self.cache.account(),
+                certificates: &certificates,
+            })
+        };
+        let witnesses = || self.witnesses.clone();
+        let mut resolver = Resolver::new(&self.cache, &witnesses);
         let mut read = BTreeSet::new();
         loop {
-            let (mut plan, foreseen) = {
-                let scene = Scene {
-                    service,
-                    wish,
-                    options: &self.run.rules.load_balancers,
-                    age: Duration::ZERO,
-                    services: &self.services,
-                    members: &self.members,
-                    account: &self.knowledge.account(),
-                    certificates: &certificates,
-                };
-                (decision::plan(&scene), decision::forecast(&scene, decision::plan(&scene)))
-            };
-            if let Some(&id) = plan.unread.union(&foreseen.unread).find(|id| !read.contains(*id)) {
-                self.knowledge.read_details(id, Lane::FollowUp).await?;
-                read.insert(id);
-                continue;
-            }
-            match plan.needs.difference(&satisfied).next().copied() {
-                Some(need) if need != Need::Witness => {
-                    self.knowledge.satisfy(need, service, &plan.involved).await?;
-                    satisfied.insert(need);
-                }
-                Some(_) if let Err(problem) = self.witness.confirm(false, || self.witnesses.clone()).await => {
+            let resolved = resolver.resolve(service, || Some(with_scene(decision::plan))).await;
+            let mut plan = with_scene(|scene| decision::forecast(scene, decision::plan(scene)));
+            match resolved {
+                Ok(_) => {}
+                Err(Unmet::Read(error)) => return Err(error),
+                Err(unmet) => {
                     plan.chains.clear();
-                    plan.problems.push(problem);
-                    return Ok(plan);
+                    plan.problems.push(unmet.problem());
                 }
-                _ => return Ok(foreseen),
             }
+            // The controller reads these in the background, and then plans again.
+            let Some(&part) = plan.unread.keys().find(|part| !read.contains(*part)) else { return Ok(plan) };
+            self.cache.read_missing(part, Lane::FollowUp).await?;
+            read.insert(part);
         }
     }
 
@@ -151,14 +147,14 @@ fn changes(service: &Service, plan: &Plan) -> Vec<String> {
 /// What the controller would do for a Service that is not in the cluster.
 pub async fn plan_for(run: &DryRun, service: &Service) -> Result<Plan, Error> {
     let preview = Preview::new(run).await?;
-    preview.knowledge.list(Lane::Change).await?;
+    preview.cache.list(Lane::Change).await?;
     Ok(preview.plan(service, &Wish::of(service, &run.rules.load_balancers)).await?)
 }
 
 pub async fn section(run: &DryRun) -> Result<Section, Error> {
     let preview = Preview::new(run).await?;
     let mut section = Section::new("NodeBalancers", "Service");
-    if let Err(error) = preview.knowledge.list(Lane::FollowUp).await {
+    if let Err(error) = preview.cache.list(Lane::FollowUp).await {
         let problems = vec![format!("cannot list NodeBalancers: {error}")];
         section.rows.push(Row { name: "all Services".into(), action: Action::Error, changes: Vec::new(), problems });
         return Ok(section);
@@ -170,7 +166,7 @@ pub async fn section(run: &DryRun) -> Result<Section, Error> {
     let rows = stream::iter(preview.services.ours()).map(|service| preview.row(service)).buffered(CONCURRENT_SERVICES);
     section.rows.extend(rows.collect::<Vec<_>>().await.into_iter().flatten());
     section.unchanged = count - section.rows.len();
-    let account = preview.knowledge.account();
+    let account = preview.cache.account();
     for balancer in decision::unnamed_balancers(&account, &preview.services, &run.rules.load_balancers) {
         section.warnings.push(format!(
             "{balancer} has this cluster's prefix and tag, and no Service names it. It is never deleted: it may be \
@@ -195,11 +191,11 @@ pub async fn explain(run: &DryRun, name: &str, format: Format) -> Result<Output,
     let preview = Preview::new(run).await?;
     let service = preview.services.ours().find(|service| service.to_string() == name);
     let service = service.ok_or_else(|| Error::NoSuchService(name.clone(), run.rules.load_balancers.class.clone()))?;
-    preview.knowledge.list(Lane::FollowUp).await?;
+    preview.cache.list(Lane::FollowUp).await?;
     let options = &run.rules.load_balancers;
     let plan = preview.plan(service, &Wish::of(service, options)).await?;
     // To a token without their scope, the listing shows no firewalls, and the ports would look open to everyone.
-    preview.knowledge.satisfy(Need::Firewalls, service, &plan.balancer.into_iter().collect()).await?;
-    let explanation = Explanation::new(service, options, &preview.knowledge.account(), preview.members.values(), &plan);
+    Resolver::new(&preview.cache, &Vec::new).read_firewalls(service, &plan.balancer.into_iter().collect()).await?;
+    let explanation = Explanation::new(service, options, &preview.cache.account(), preview.members.values(), &plan);
     Ok(format.render(&explanation, Explanation::text).into())
 }

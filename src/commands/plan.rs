@@ -70,7 +70,7 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
 async fn sections(run: &DryRun) -> Result<Vec<Section>, Error> {
     let mut sections: Vec<_> = Preview::of(run).await?.into_sections().collect();
     if run.rules.controllers.service {
-        sections.push(super::load_balancers::section(run).await?);
+        sections.push(run.reading(super::load_balancers::section(run)).await?);
     }
     Ok(sections)
 }

@@ -1,79 +1,70 @@
 //! The `service` controller: a NodeBalancer for each Service of type LoadBalancer.
 //!
-//! This loop only decides when a Service gets a [`pass`] and when the account is read again. What is written comes
+//! This loop only decides when a Service is reconciled and when the account is read again. What is written comes
 //! from [`crate::decision::load_balancers`].
 
+mod cache;
 mod certificates;
-mod echoes;
+mod expectations;
 mod hints;
-mod knowledge;
 mod members;
-mod pass;
+mod reconcile;
 mod reports;
 mod rereads;
+mod resolver;
 mod services;
-mod witness;
 mod writer;
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc, time::Duration};
+use std::{cell::RefCell, collections::BTreeSet, pin::pin, rc::Rc, time::Duration};
 
+pub use cache::Cache;
+use cache::{Aspect, Entity};
 use certificates::Certificates;
 pub use certificates::certificates_of;
-use echoes::Echoes;
-use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use knowledge::Entity;
-pub use knowledge::Knowledge;
+use expectations::Expectations;
+use futures::{StreamExt, stream};
 pub use members::member;
-use members::{Members, Wave};
-use pass::{Findings, Outcome, Report, Retry};
+use members::{Members, Reach, Wave};
+use reconcile::{Findings, Outcome, Report, Retry};
 use reports::Reports;
 use rereads::{Reread, Rereads};
-use services::{Change, Services, Uid};
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
-pub use witness::{Witness, witnesses};
+pub use resolver::{Resolver, Unmet, witness};
+use services::{Change, Pending, Services, Uid};
+use tokio::time::sleep;
 use writer::Writer;
 
 use super::Shared;
 use crate::{
-    decision::load_balancers::{Reason, named_id},
+    decision::load_balancers::{Cause, Part, Reason, Urgency, named_id},
     inventory::News,
     kubernetes::{Changed, Notice},
-    linode::{Error, Event},
+    linode::Event,
     model::balancing::{BalancerId, FirewallId, Service},
     runtime::{Backoff, Priority, Queue, Reverts, Step},
 };
 
-const CONCURRENT_PASSES: usize = 128;
+const CONCURRENT_RECONCILES: usize = 128;
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
 /// For a failure that is no refusal, such as an outage.
 const LONGEST_BACKOFF_AFTER_OUTAGE: Duration = Duration::from_secs(60);
 const SECRET_POLL_INTERVAL: Duration = Duration::from_secs(20);
 
-/// What the passes share. No borrow is held across an `await`.
+/// What the reconciles share. No borrow is held across an `await`.
 struct State<'a> {
     shared: &'a Shared,
-    knowledge: Knowledge<'a>,
+    cache: Cache<'a>,
     services: Services,
     members: RefCell<Members>,
     reverts: RefCell<Reverts>,
     certificates: Certificates<'a>,
-    witness: Witness<'a>,
     writer: Writer,
-}
-
-enum Ended {
-    Reread(Reread, Result<(), Error>),
-    /// With the Services whose Secrets have changed.
-    SecretPoll(Vec<Uid>),
 }
 
 struct Controller<'a> {
     state: &'a State<'a>,
     queue: Queue<'a, Uid, Report>,
-    rereads: Rereads,
+    rereads: Rereads<'a>,
     reports: Reports<'a>,
-    running: FuturesUnordered<LocalBoxFuture<'a, Ended>>,
-    is_polling_secrets: bool,
     /// Those for which Linode refuses a NodeBalancer. A Node that joins is no reason to ask again.
     refused: BTreeSet<Uid>,
 }
@@ -81,53 +72,57 @@ struct Controller<'a> {
 pub async fn run(shared: &Shared) {
     let mut news = shared.inventory.subscribe();
     let mut node_names = shared.nodes.subscribe();
-    let client = shared.inventory.client();
     let state = State {
         shared,
-        knowledge: Knowledge::new(client, &shared.settings.rules.load_balancers),
+        cache: Cache::new(&shared.inventory, &shared.settings.rules.load_balancers),
         services: Services::new(shared.services.for_load_balancers(shared.settings.rules.load_balancers.class.clone())),
         members: RefCell::default(),
         reverts: RefCell::default(),
         certificates: Certificates::new(&shared.kube),
-        witness: Witness::new(client),
         writer: Writer::default(),
     };
     let mirror = &state.services.mirror;
     let mut controller = Controller::new(&state);
     let mut wave = Wave::default();
     let mut nodes_listed = false;
-    let mut secret_polls = interval_at(Instant::now() + SECRET_POLL_INTERVAL, SECRET_POLL_INTERVAL);
-    secret_polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut secret_polls = pin!(stream::repeat(()).then(async |()| {
+        sleep(SECRET_POLL_INTERVAL).await;
+        state.certificates.poll().await
+    }));
     let mut has_nodes = false;
     loop {
         // With part of the Nodes or Services, an absence would look like a reason to write.
-        let can_pass = has_nodes && mirror.is_listed() && state.knowledge.listing().is_some();
-        // What a user has just changed goes before the first reading of all the others.
-        let priority = if mirror.is_listed() { Priority::Pressing } else { Priority::Normal };
+        let can_start = has_nodes && mirror.is_listed() && state.cache.listing().is_some();
+        let is_first_list = !mirror.is_listed();
         tokio::select! {
             biased;
-            Some(ended) = controller.running.next() => controller.end(ended),
             Some(item) = news.recv() => controller.hear(&item),
             Some(name) = node_names.recv() => wave.note(&state.members.borrow(), &shared.nodes, name),
             () = shared.nodes.listed(), if !nodes_listed => {
                 nodes_listed = true;
+                state.members.borrow_mut().start(&shared.nodes);
                 wave.note_all(&shared.nodes);
             }
             changes = wave.gathered(), if nodes_listed => {
-                state.members.borrow_mut().apply(changes);
+                let reach = state.members.borrow_mut().apply(changes);
+                controller.follow_nodes(&reach, if has_nodes { Cause::Drift } else { Cause::Routine });
                 has_nodes = true;
-                controller.follow_nodes();
             }
             changes = mirror.changed() => {
                 for change in changes {
-                    controller.observe(change, priority);
+                    controller.observe(change, is_first_list);
                 }
             }
-            _ = secret_polls.tick(), if !controller.is_polling_secrets => controller.poll_secrets(),
-            reread = controller.rereads.next(&state.knowledge) => controller.start_reread(reread),
-            step = controller.queue.next_if(can_pass) => match step {
-                Step::Due(uid) => controller.start_pass(uid),
-                Step::Ended(uid, report) => controller.end_pass(&uid, report),
+            Some(renewed) = secret_polls.next() => {
+                for uid in renewed {
+                    controller.wake(uid, Cause::Edit);
+                }
+                controller.prune();
+            }
+            reread = controller.rereads.next() => controller.follow_reread(reread),
+            step = controller.queue.next_if(can_start) => match step {
+                Step::Due(uid) => controller.start(uid),
+                Step::Ended(uid, report) => controller.end(&uid, report),
             },
         }
     }
@@ -137,23 +132,22 @@ impl<'a> Controller<'a> {
     fn new(state: &'a State<'a>) -> Self {
         Self {
             state,
-            queue: Queue::new(CONCURRENT_PASSES, BACKOFF),
-            rereads: Rereads::new(),
+            queue: Queue::new(CONCURRENT_RECONCILES, BACKOFF),
+            rereads: Rereads::new(&state.cache),
             reports: Reports::new(state.shared),
-            running: FuturesUnordered::new(),
-            is_polling_secrets: false,
             refused: BTreeSet::new(),
         }
     }
 
-    fn observe(&mut self, changed: Changed<Service>, priority: Priority) {
+    fn observe(&mut self, changed: Changed<Service>, is_first_list: bool) {
         let before = changed.before.clone();
         let was_wanted = before.as_deref().and_then(named_id).into_iter();
         let was_held = before.iter().flat_map(|before| before.marks.record.balancers());
         for change in self.state.services.observe(changed) {
             match change {
                 Change::Incidental(uid) => self.queue.add(uid),
-                Change::Edit(uid) => self.queue.add_now_with(uid, priority),
+                Change::Edit(uid, _) if is_first_list => self.queue.add(uid),
+                Change::Edit(uid, cause) => self.wake(uid, cause),
                 Change::Missing(service) => self.report_missing(&service),
             }
         }
@@ -179,21 +173,36 @@ impl<'a> Controller<'a> {
 
     /// The Services that hold or ask for a NodeBalancer.
     fn tied_to(&self, id: BalancerId) -> Vec<Uid> {
-        let (account, services) = (self.state.knowledge.account(), self.state.services.directory());
+        let (account, services) = (self.state.cache.account(), self.state.services.directory());
         let tied = account.balancers.get(&id).map_or_else(|| services.naming(id), |known| services.tied_to(known));
         tied.into_iter().map(|service| service.uid.as_str().into()).collect()
     }
 
+    /// Ends any backoff. What a user has just changed goes before everything else.
+    fn wake(&mut self, uid: Uid, cause: Cause) {
+        self.state.services.add_pending(&uid, Pending { cause, ..Pending::default() });
+        let priority = if cause.urgency() == Urgency::Change { Priority::Pressing } else { Priority::Normal };
+        self.queue.add_now_with(uid, priority);
+    }
+
     fn wake_services_of(&mut self, id: BalancerId) {
         for uid in self.tied_to(id) {
-            self.queue.add_now(uid);
+            self.wake(uid, Cause::Drift);
         }
     }
 
-    fn follow_nodes(&mut self) {
-        for uid in self.state.services.uids() {
+    fn follow_nodes(&mut self, reach: &Reach, cause: Cause) {
+        let concerned = match reach {
+            Reach::All => self.state.services.uids(),
+            Reach::Relabelled(changes) => {
+                let services = self.state.services.directory();
+                let selecting = changes.iter().flat_map(|(old, new)| services.telling_apart(old, new));
+                selecting.map(|service| service.uid.as_str().into()).collect()
+            }
+        };
+        for uid in concerned {
             if !self.refused.contains(&uid) {
-                self.queue.add_now(uid);
+                self.wake(uid, cause);
             }
         }
     }
@@ -202,13 +211,13 @@ impl<'a> Controller<'a> {
         match news {
             // The backends that kept a NodeBalancer from being adopted may have been on that Linode.
             News::Event(event) if event.action == "linode_delete" => {
-                for id in self.state.knowledge.forget_hosts() {
+                for id in self.state.cache.forget_hosts() {
                     self.wake_services_of(id);
                 }
             }
-            News::Event(event) if !self.state.writer.echoes.explain(event) => self.notice_drift(event),
+            News::Event(event) if !self.state.writer.expectations.explain(event) => self.notice_drift(event),
             News::AllOutdated => {
-                self.rereads.everything(&self.state.knowledge);
+                self.rereads.everything();
                 for uid in self.state.services.uids() {
                     self.queue.add_now(uid);
                 }
@@ -218,70 +227,54 @@ impl<'a> Controller<'a> {
     }
 
     fn notice_drift(&mut self, event: &Event) {
-        let knowledge = &self.state.knowledge;
+        let cache = &self.state.cache;
         match Entity::of(event) {
             Some(Entity::Balancer(id)) if !self.tied_to(id).is_empty() => {
                 tracing::debug!(nodebalancer = id.0, event.action, "changed by somebody else");
-                knowledge.distrust(id);
-                self.rereads.details(id, true);
+                cache.distrust(id);
+                self.rereads.add(Reread::Missing(Part::Whole(id)), Urgency::Backends);
                 self.wake_services_of(id);
             }
             Some(Entity::Firewall(id)) if self.concerns_balancers(event, id) => {
-                knowledge.touch(Entity::Firewall(id));
-                self.rereads.firewall(id);
+                cache.note_change(Entity::Firewall(id), Aspect::Everything);
+                self.rereads.add(Reread::Firewall(id), Urgency::Change);
             }
             _ => {}
         }
     }
 
     fn concerns_balancers(&self, event: &Event, id: FirewallId) -> bool {
-        let account = self.state.knowledge.account();
+        let account = self.state.cache.account();
         let is_in_use = account.firewalls.get(&id).is_some_and(|known| known.marked || !known.balancers.is_empty());
         let to_balancer = event.secondary_entity.as_ref().is_none_or(|entity| entity.kind == "nodebalancer");
         // `firewall_apply` follows every change, ours too, and is none itself.
         event.action != "firewall_apply" && (is_in_use || (event.action == "firewall_device_add" && to_balancer))
     }
 
-    /// Also prunes what has expired, and the details of NodeBalancers that no Service holds.
-    fn poll_secrets(&mut self) {
-        self.state.writer.echoes.prune();
-        self.state.knowledge.forget_hosts();
-        self.state.knowledge.keep_details_of(&self.state.services.directory());
-        self.is_polling_secrets = true;
-        let certificates = &self.state.certificates;
-        self.running.push(Box::pin(async { Ended::SecretPoll(certificates.poll().await) }));
+    fn prune(&self) {
+        self.state.writer.expectations.prune();
+        self.state.cache.forget_hosts();
+        self.state.cache.prune(&self.state.services.directory());
     }
 
-    fn start_reread(&mut self, reread: Reread) {
-        let knowledge = &self.state.knowledge;
-        self.running.push(Box::pin(async move { Ended::Reread(reread, reread.make(knowledge).await) }));
-    }
-
-    fn start_pass(&mut self, uid: Uid) {
-        let state = self.state;
-        self.queue.start(uid.clone(), async move { pass::run(state, &uid).await });
-    }
-
-    fn end(&mut self, ended: Ended) {
-        match ended {
-            Ended::Reread(reread, result) => {
-                self.rereads.end(reread, &result);
-                let concerned = reread.balancer().map_or_else(|| self.state.services.uids(), |id| self.tied_to(id));
-                // A read that follows a failed write must not cut that Service's backoff short.
-                for uid in concerned {
-                    self.queue.add(uid);
-                }
-            }
-            Ended::SecretPoll(uids) => {
-                self.is_polling_secrets = false;
-                for uid in uids {
-                    self.queue.add_now(uid);
-                }
-            }
+    fn follow_reread(&mut self, reread: Reread) {
+        let concerned = match reread {
+            Reread::Listing | Reread::Firewall(_) => self.state.services.uids(),
+            Reread::Missing(part) | Reread::Audit(part) => self.tied_to(part.balancer()),
+            Reread::Recount(id) => self.tied_to(id),
+        };
+        // A read that follows a failed write must not cut that Service's backoff short.
+        for uid in concerned {
+            self.queue.add(uid);
         }
     }
 
-    fn end_pass(&mut self, uid: &Uid, report: Report) {
+    fn start(&mut self, uid: Uid) {
+        let state = self.state;
+        self.queue.start(uid.clone(), async move { reconcile::run(state, &uid).await });
+    }
+
+    fn end(&mut self, uid: &Uid, report: Report) {
         self.refused.remove(uid);
         match report.outcome {
             Outcome::Gone => {
@@ -291,6 +284,10 @@ impl<'a> Controller<'a> {
                 self.queue.done(uid.clone());
             }
             Outcome::Overtaken => self.queue.done(uid.clone()),
+            Outcome::Outdated => {
+                self.queue.add(uid.clone());
+                self.queue.done(uid.clone());
+            }
             Outcome::Made(findings) => self.act_on(uid.clone(), &findings),
         }
         for id in report.let_go {
@@ -301,11 +298,11 @@ impl<'a> Controller<'a> {
     }
 
     fn act_on(&mut self, uid: Uid, findings: &Findings) {
-        for id in &findings.unread {
-            self.rereads.details(*id, self.queue.is_pressing(&uid));
+        for (part, urgency) in &findings.unread {
+            self.rereads.add(Reread::Missing(*part), *urgency);
         }
         if let Some((id, after)) = findings.recheck {
-            self.rereads.recheck(id, after);
+            self.rereads.recount(id, after);
         }
         self.reports.set(&uid, findings);
         match findings.retry {

@@ -44,7 +44,6 @@ impl Store {
 
 impl Inventory {
     /// Waits for [`Store::witness`]. With [`Stamp::ANY`] for `after`, a read of the last few seconds will do.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for the NodeBalancer controller"))]
     pub async fn sees_any(&self, mut candidates: Vec<InstanceId>, after: Stamp, lane: Lane) -> Result<bool, Error> {
         let called = self.now();
         candidates.sort_by_key(|id| {

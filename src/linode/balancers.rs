@@ -15,7 +15,7 @@ use super::{
     writes::{Repeat, Write},
 };
 use crate::model::balancing::{
-    Backend, Balancer, BalancerId, Details, FirewallId, Health, NewBalancer, PortKey, PortSpec, Stored, Tally, TallyAge,
+    Backend, Balancer, BalancerId, Config, Details, FirewallId, NewBalancer, PortKey, PortSpec, Stored,
 };
 
 const PARALLEL_PORTS: usize = 4;
@@ -52,6 +52,15 @@ fn reserved(ip: IpAddr) -> Endpoint {
     Endpoint { has_own_limit: true, ..Endpoint::single("/networking/reserved/ips/{id}", Scope::Ips).at(ip) }
 }
 
+fn backends_in(mut rows: Vec<NodeRow>) -> Vec<Backend> {
+    // A row on two pages would look like a duplicate backend, and be removed.
+    rows.sort_by_key(|row| row.id);
+    rows.dedup_by_key(|row| row.id);
+    let mut backends = Vec::from_iter(rows.into_iter().map(Backend::from));
+    backends.shrink_to_fit();
+    backends
+}
+
 impl Client {
     /// Every NodeBalancer, or at least the one with this label.
     ///
@@ -74,23 +83,26 @@ impl Client {
         }
     }
 
+    /// The ports with their settings, and without their backends. It is one request, however many there are.
+    pub async fn ports(&self, turn: &Turn, id: BalancerId) -> Result<BTreeMap<PortKey, Config>, Error> {
+        let rows: Vec<ConfigRow> = self.collect(turn, collection("/nodebalancers/{id}/configs", id)).await?;
+        Ok(rows.into_iter().map(ConfigRow::into_config).collect())
+    }
+
+    pub async fn backends(&self, turn: &Turn, id: BalancerId, config: u64) -> Result<Vec<Backend>, Error> {
+        Ok(backends_in(self.node_rows(turn, id, config).await?))
+    }
+
+    async fn node_rows(&self, turn: &Turn, id: BalancerId, config: u64) -> Result<Vec<NodeRow>, Error> {
+        self.collect(turn, collection("/nodebalancers/{id}/configs/{id}/nodes", id).at(config)).await
+    }
+
     pub async fn balancer_details(&self, turn: &Turn, id: BalancerId) -> Result<Details, Error> {
-        let configs: Vec<ConfigRow> = self.collect(turn, collection("/nodebalancers/{id}/configs", id)).await?;
-        let with_backends = async |row: ConfigRow| {
-            let (key, mut config) = row.into_config();
-            let nodes = collection("/nodebalancers/{id}/configs/{id}/nodes", id).at(config.id);
-            let mut rows: Vec<NodeRow> = self.collect(turn, nodes).await?;
+        let configs = self.ports(turn, id).await?;
+        let with_backends = async |(key, mut config): (PortKey, Config)| {
+            let rows = self.node_rows(turn, id, config.id).await?;
             let outside_vpc = rows.iter().any(NodeRow::is_outside_vpc);
-            // A row on two pages would look like a duplicate backend, and be removed.
-            rows.sort_by_key(|row| row.id);
-            rows.dedup_by_key(|row| row.id);
-            config.backends = rows.into_iter().map(Backend::from).collect();
-            config.backends.shrink_to_fit();
-            // Unlike the port's count, these tell a failed check from one that has yet to run.
-            if !config.backends.is_empty() && config.backends.iter().all(|backend| backend.health == Health::Down) {
-                config.tally =
-                    Tally { up: 0, down: config.backends.len().try_into().unwrap_or(u32::MAX), age: TallyAge::Settled };
-            }
+            config.set_backends(backends_in(rows));
             Ok::<_, Error>((key, config, outside_vpc))
         };
         let ports: Vec<_> = stream::iter(configs).map(with_backends).buffered(PARALLEL_PORTS).try_collect().await?;
@@ -101,13 +113,7 @@ impl Client {
             backend_subnet = links.iter().find(|link| link.is_backend()).map(|link| link.subnet_id);
         }
         let configs = ports.into_iter().map(|(key, config, _)| (key, config)).collect();
-        Ok(Details { backend_subnet, configs, hosts: None })
-    }
-
-    /// How many backends of each port are up. It is one request, however many ports there are.
-    pub async fn port_tallies(&self, turn: &Turn, id: BalancerId) -> Result<BTreeMap<PortKey, Tally>, Error> {
-        let rows: Vec<ConfigRow> = self.collect(turn, collection("/nodebalancers/{id}/configs", id)).await?;
-        Ok(rows.into_iter().map(ConfigRow::into_config).map(|(port, config)| (port, config.tally)).collect())
+        Ok(Details { backend_subnet, configs, ..Details::default() })
     }
 
     pub async fn create_balancer(

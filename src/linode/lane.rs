@@ -15,7 +15,6 @@ pub enum Lane {
     /// What a user has just changed, or a route.
     Change,
     /// The backends of NodeBalancers, as they follow the Nodes.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for the NodeBalancer controller"))]
     Backends,
     /// Reading that nobody waits for.
     Background,

@@ -4,16 +4,18 @@ mod balancer;
 mod class;
 mod firewall;
 mod inbound;
+mod path;
 mod port;
 mod record;
 mod service;
 mod stored;
 mod tally;
 
-pub use balancer::{Balancer, BalancerId, Connectivity, Details, Hosts, Kind, Lock, NewBalancer, VpcLink};
+pub use balancer::{Balancer, BalancerId, Connectivity, Details, Hosts, Kind, Lock, NewBalancer, Source, VpcLink};
 pub use class::{Class, Duty};
 pub use firewall::{DefaultFirewall, FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, NewFirewall};
 pub use inbound::{Admits, Inbound, InboundRule};
+pub use path::Path;
 pub use port::{
     Algorithm, Backend, Certificate, Check, Config, Health, PortKey, PortSettings, PortSpec, Protocol, ProxyProtocol,
     SecretError, Stickiness,

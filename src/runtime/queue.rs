@@ -48,7 +48,7 @@ pub enum Step<K, T> {
 #[derive(Clone, Copy)]
 enum State {
     Waiting(Priority, u64),
-    Running { priority: Priority, again: Option<Again> },
+    Running { again: Option<Again> },
     BackingOff(Priority),
 }
 
@@ -123,7 +123,7 @@ impl<'a, K: Ord + Hash + Clone + 'a, T> Queue<'a, K, T> {
 
     fn insert(&mut self, key: K, priority: Priority, skips_backoff: bool) {
         match self.states.get_mut(&key) {
-            Some(State::Running { again, .. }) => {
+            Some(State::Running { again }) => {
                 let again = again.get_or_insert(Again { priority, skips_backoff });
                 again.priority = again.priority.min(priority);
                 again.skips_backoff |= skips_backoff;
@@ -182,8 +182,8 @@ impl<'a, K: Ord + Hash + Clone + 'a, T> Queue<'a, K, T> {
                 key = self.slow.next() => drop(self.slots.remove(&key)),
                 key = self.timers.next() => self.timer_expired(key),
                 () = turn, if can_start => {
-                    if let Some(((priority, _), key)) = self.waiting.pop_first() {
-                        self.states.insert(key.clone(), State::Running { priority, again: None });
+                    if let Some((_, key)) = self.waiting.pop_first() {
+                        self.states.insert(key.clone(), State::Running { again: None });
                         self.must_yield = true;
                         return Step::Due(key);
                     }
@@ -204,14 +204,9 @@ impl<'a, K: Ord + Hash + Clone + 'a, T> Queue<'a, K, T> {
         self.running.push(work.map(|result| (key, result)).boxed_local());
     }
 
-    /// Whether the key was handed out as [`Priority::Pressing`], and is still running.
-    pub fn is_pressing(&self, key: &K) -> bool {
-        matches!(self.states.get(key), Some(State::Running { priority: Priority::Pressing, .. }))
-    }
-
     pub fn done(&mut self, key: K) {
         self.failures.remove(&key);
-        if let Some(State::Running { again: Some(again), .. }) = self.states.remove(&key) {
+        if let Some(State::Running { again: Some(again) }) = self.states.remove(&key) {
             self.line_up(key, again.priority);
         }
     }
@@ -225,7 +220,7 @@ impl<'a, K: Ord + Hash + Clone + 'a, T> Queue<'a, K, T> {
     pub fn failed_with(&mut self, key: K, adjust: impl FnOnce(Duration) -> Duration) -> u32 {
         let earlier = self.failures(&key);
         self.failures.insert(key.clone(), earlier.saturating_add(1));
-        let again = if let Some(State::Running { again, .. }) = self.states.get(&key) { *again } else { None };
+        let again = if let Some(State::Running { again }) = self.states.get(&key) { *again } else { None };
         let priority = again.map_or(Priority::Normal, |again| again.priority);
         if again.is_some_and(|again| again.skips_backoff) {
             self.line_up(key, priority);

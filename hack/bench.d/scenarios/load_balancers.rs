@@ -23,7 +23,7 @@ use crate::{
     timing::time_until_all,
 };
 
-const PORTS: [&str; 2] = ["80/tcp", "443/tcp"];
+pub(super) const PORTS: [&str; 2] = ["80/tcp", "443/tcp"];
 /// Longer than a window of the rate limit, so that reads which wait for the next one are not taken for the end.
 const RATE_WINDOW: Duration = seconds(65);
 /// Two polls of the event feed.
@@ -43,21 +43,21 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-async fn services(rig: &Rig) -> Result<Api<Service>> {
+pub(super) async fn services(rig: &Rig) -> Result<Api<Service>> {
     Ok(Api::default_namespaced(rig.cluster.client().await?))
 }
 
-async fn start(rig: &Rig, account: &Account) -> Result<Controller> {
+pub(super) async fn start(rig: &Rig, account: &Account) -> Result<Controller> {
     rig.cluster.apply(ROLE)?;
     rig.started(rig.controller(account).arg(ENABLED)).await
 }
 
-async fn expose(services: &Api<Service>, number: u64) -> Result<Service> {
+pub(super) async fn expose(services: &Api<Service>, number: u64) -> Result<Service> {
     let service = from_value(load_balancer(&format!("web-{number}"), &PORTS, &json!({})))?;
     Ok(services.create(&Default::default(), &service).await?)
 }
 
-fn is_about_balancers(request: &Request) -> bool {
+pub(super) fn is_about_balancers(request: &Request) -> bool {
     request.path.starts_with("/nodebalancers") || request.path.starts_with("/networking/firewalls")
 }
 

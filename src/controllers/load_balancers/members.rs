@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     controllers::{Nodes, Standing},
     decision::load_balancers::Member,
-    model::{Node, Ready},
+    model::{Labels, Node, Ready},
 };
 
 /// A wave is over when no Node has changed for this long, and the instances of all in it are known.
@@ -26,16 +26,49 @@ pub fn member(node: &Node, standing: &Standing) -> Member {
 type Changes = BTreeMap<Arc<str>, Option<Member>>;
 
 #[derive(Default)]
-pub(super) struct Members(pub BTreeMap<Arc<str>, Member>);
+pub(super) struct Members {
+    pub now: BTreeMap<Arc<str>, Member>,
+    /// Those that an earlier leader may have made backends, each as it was first known.
+    pub at_start: BTreeMap<Arc<str>, Member>,
+}
+
+/// Which Services a wave concerns.
+pub(super) enum Reach {
+    All,
+    /// Those whose node-selector tells a Node's old labels from its new ones.
+    Relabelled(Vec<(Labels, Labels)>),
+}
 
 impl Members {
-    pub fn apply(&mut self, changes: Changes) {
+    /// Call it once all Nodes are listed.
+    pub fn start(&mut self, nodes: &Nodes) {
+        let all = nodes.all();
+        let members = all.iter().map(|(name, known)| (name.clone(), member(&known.node, &known.standing)));
+        self.at_start = members.filter(|(_, member)| !member.is_new()).collect();
+    }
+
+    pub fn apply(&mut self, changes: Changes) -> Reach {
+        // A wave without a change tells of the first Ready Node.
+        let mut concerns_all = changes.is_empty();
+        let mut relabelled = Vec::new();
         for (name, member) in changes {
-            match member {
-                Some(member) => self.0.insert(name, member),
-                None => self.0.remove(&name),
+            let Some(member) = member else {
+                self.now.remove(&name);
+                concerns_all = true;
+                continue;
             };
+            if let Some(first) = self.at_start.get_mut(&name).filter(|first| first.is_unknown()) {
+                first.clone_from(&member);
+            }
+            match self.now.get(&name) {
+                Some(before) if before.differs_only_in_labels(&member) => {
+                    relabelled.push((before.labels.clone(), member.labels.clone()));
+                }
+                _ => concerns_all = true,
+            }
+            self.now.insert(name, member);
         }
+        if concerns_all { Reach::All } else { Reach::Relabelled(relabelled) }
     }
 }
 
@@ -57,7 +90,7 @@ impl Wave {
             self.extend();
         }
         let now = all.get(&name).map(|known| member(&known.node, &known.standing)).filter(|member| !member.is_new());
-        let before = self.changes.get(&name).map_or(members.0.get(&name), Option::as_ref);
+        let before = self.changes.get(&name).map_or(members.now.get(&name), Option::as_ref);
         if now.as_ref() != before {
             self.changes.insert(name, now);
             self.extend();

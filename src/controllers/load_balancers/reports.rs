@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{pass::Findings, services::Uid};
+use super::{reconcile::Findings, services::Uid};
 use crate::{
     controllers::Shared,
     kubernetes::{Notice, Problems},

@@ -1,182 +1,164 @@
-//! When the account is read outside a Service's pass: at the start, after an event, and slowly all the time.
+//! When the account is read outside a reconcile: at the start, after an event, and slowly all the time.
 
-use std::{ops::Bound, time::Duration};
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::Knowledge;
+use super::Cache;
 use crate::{
-    controllers::Queue,
+    decision::load_balancers::{Account, Part, Urgency},
     linode::{Error, Lane},
-    model::balancing::{BalancerId, FirewallId},
+    model::balancing::{BalancerId, FirewallId, Source},
+    runtime::{Backoff, Priority, Queue, Step},
 };
 
-/// Of each queue. Few wait for budget at a time, so that a pressing read finds a place.
-const CONCURRENT_READS: usize = 12;
-const FIRST_REST: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const CONCURRENT_READS: usize = 32;
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 /// The slow pass catches what the event feed misses, at one request in this time.
 const SLOW_PACE: Duration = Duration::from_secs(30);
 const LISTING_INTERVAL: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Target {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Reread {
     Listing,
-    /// Unless they are known by then.
-    Details(BalancerId),
-    /// Although they are known.
-    Audit(BalancerId),
     Firewall(FirewallId),
+    /// Unless it is known by then.
+    Missing(Part),
+    /// Although it is known.
+    Audit(Part),
     /// How many backends of each port are up.
-    Tallies(BalancerId),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Origin {
-    Pressing,
-    Survey,
-    SlowPass,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Reread {
-    target: Target,
-    origin: Origin,
+    Recount(BalancerId),
 }
 
 impl Reread {
-    pub fn balancer(self) -> Option<BalancerId> {
-        if let Target::Details(id) | Target::Audit(id) | Target::Tallies(id) = self.target { Some(id) } else { None }
+    async fn make(self, cache: &Cache<'_>, lane: Lane) -> Result<(), Error> {
+        match self {
+            Self::Listing => cache.list(lane).await,
+            Self::Firewall(id) => cache.read_firewall(id, lane).await,
+            Self::Missing(part) => cache.read_missing(part, lane).await,
+            Self::Audit(part) => cache.audit(part, lane).await,
+            Self::Recount(id) => cache.recount(id, lane).await,
+        }
     }
 
-    pub async fn make(self, knowledge: &Knowledge<'_>) -> Result<(), Error> {
-        let lane = if self.origin == Origin::SlowPass { Lane::Background } else { Lane::FollowUp };
-        match self.target {
-            Target::Listing => knowledge.list(lane).await,
-            Target::Details(id) if knowledge.account().has_details(id) => Ok(()),
-            Target::Details(id) | Target::Audit(id) => knowledge.read_details(id, lane).await,
-            Target::Tallies(id) => knowledge.read_tallies(id, lane).await,
-            Target::Firewall(id) => {
-                while !knowledge.read_firewall(id).await? {}
-                Ok(())
-            }
+    /// One read of the ports lets every backend be added, so those go before the lists of backends.
+    fn priority(self) -> Priority {
+        match self {
+            Self::Listing | Self::Firewall(_) => Priority::Pressing,
+            Self::Missing(Part::Whole(_) | Part::Ports(_)) => Priority::Ranked(0, 0),
+            Self::Recount(_) => Priority::Ranked(1, 0),
+            Self::Missing(_) | Self::Audit(_) => Priority::Normal,
         }
     }
 }
 
-struct Line {
-    queue: Queue<Target>,
-    running: usize,
-}
+type Line<'a> = Queue<'a, Reread, Result<(), Error>>;
 
-impl Line {
-    fn new() -> Self {
-        Self { queue: Queue::new(FIRST_REST, LONGEST_REST), running: 0 }
-    }
-}
-
-pub(super) struct Rereads {
-    pressing: Line,
-    /// The first reading of every NodeBalancer, which takes minutes when there are hundreds.
-    survey: Line,
+/// Each lane has its own queue, so that a read which waits for budget holds up none in a higher lane.
+pub(super) struct Rereads<'a> {
+    cache: &'a Cache<'a>,
+    change: Line<'a>,
+    backends: Line<'a>,
+    background: Line<'a>,
     next_listing: Instant,
     next_audit: Instant,
-    last_audited: Option<BalancerId>,
-    rechecks: crate::timers::Timers<BalancerId>,
+    last_audited: Option<Part>,
 }
 
-impl Rereads {
-    pub fn new() -> Self {
-        let mut pressing = Line::new();
-        pressing.queue.add(Target::Listing);
+/// All that has been read of the NodeBalancers, one request each.
+fn parts(account: &Account) -> impl Iterator<Item = Part> {
+    account.details.iter().filter(|(_, details)| details.source == Source::Read).flat_map(|(&id, details)| {
+        std::iter::once(Part::Ports(id)).chain(details.configs.keys().map(move |port| Part::Backends(id, *port)))
+    })
+}
+
+impl<'a> Rereads<'a> {
+    pub fn new(cache: &'a Cache<'a>) -> Self {
         let now = Instant::now();
-        Self {
-            pressing,
-            survey: Line::new(),
+        let mut rereads = Self {
+            cache,
+            change: Queue::new(CONCURRENT_READS, BACKOFF),
+            backends: Queue::new(CONCURRENT_READS, BACKOFF),
+            // Few leave the queue to wait for budget, so that the order still holds for the rest.
+            background: Queue::new(CONCURRENT_READS / 8, BACKOFF),
             next_listing: now + LISTING_INTERVAL,
             next_audit: now + 2 * SLOW_PACE,
             last_audited: None,
-            rechecks: Default::default(),
+        };
+        rereads.add(Reread::Listing, Urgency::Change);
+        rereads
+    }
+
+    fn line(&mut self, urgency: Urgency) -> (&mut Line<'a>, Lane) {
+        match urgency {
+            Urgency::Change => (&mut self.change, Lane::Change),
+            Urgency::Backends => (&mut self.backends, Lane::Backends),
+            Urgency::Background => (&mut self.background, Lane::Background),
         }
     }
 
-    pub fn details(&mut self, id: BalancerId, is_pressing: bool) {
-        let line = if is_pressing { &mut self.pressing } else { &mut self.survey };
-        line.queue.add(Target::Details(id));
+    pub fn add(&mut self, reread: Reread, urgency: Urgency) {
+        self.line(urgency).0.add_with(reread, reread.priority());
     }
 
     /// A later call never puts it off, or Nodes that keep changing would.
-    pub fn recheck(&mut self, id: BalancerId, after: Duration) {
-        let at = Instant::now() + after;
-        self.rechecks.set(id, self.rechecks.due(&id).map_or(at, |due| due.min(at)));
-    }
-
-    pub fn firewall(&mut self, id: FirewallId) {
-        self.pressing.queue.add(Target::Firewall(id));
+    pub fn recount(&mut self, id: BalancerId, after: Duration) {
+        self.background.add_after(Reread::Recount(id), after);
     }
 
     /// For when events may have been missed.
-    pub fn everything(&mut self, knowledge: &Knowledge<'_>) {
-        self.pressing.queue.add_now(Target::Listing);
-        for id in knowledge.account().details.keys() {
-            self.survey.queue.add_now(Target::Audit(*id));
+    pub fn everything(&mut self) {
+        self.change.add_now_with(Reread::Listing, Priority::Pressing);
+        for part in parts(&self.cache.account()) {
+            self.background.add_now(Reread::Audit(part));
         }
     }
 
-    /// Each must come back through [`Self::end`]. Safe to cancel.
-    pub async fn next(&mut self, knowledge: &Knowledge<'_>) -> Reread {
+    /// Makes the reads, and returns each that has ended, whether it worked or not. Safe to cancel.
+    pub async fn next(&mut self) -> Reread {
         loop {
-            let (target, origin) = tokio::select! {
+            let (urgency, step) = tokio::select! {
                 biased;
-                target = self.pressing.queue.next(), if self.pressing.running < CONCURRENT_READS => {
-                    self.pressing.running += 1;
-                    (Some(target), Origin::Pressing)
-                }
-                target = self.survey.queue.next(), if self.survey.running < CONCURRENT_READS => {
-                    self.survey.running += 1;
-                    (Some(target), Origin::Survey)
-                }
+                step = self.change.next() => (Urgency::Change, step),
+                step = self.backends.next() => (Urgency::Backends, step),
+                step = self.background.next() => (Urgency::Background, step),
                 () = sleep_until(self.next_listing) => {
                     self.next_listing = Instant::now() + LISTING_INTERVAL;
-                    (Some(Target::Listing), Origin::SlowPass)
+                    self.add(Reread::Listing, Urgency::Background);
+                    continue;
                 }
-                id = self.rechecks.next() => (Some(Target::Tallies(id)), Origin::SlowPass),
-                () = sleep_until(self.next_audit) => (self.next_to_audit(knowledge), Origin::SlowPass),
+                () = sleep_until(self.next_audit) => {
+                    self.audit_next();
+                    continue;
+                }
             };
-            if let Some(target) = target {
-                return Reread { target, origin };
+            let cache = self.cache;
+            let (line, lane) = self.line(urgency);
+            match step {
+                Step::Due(reread) => line.start(reread, reread.make(cache, lane)),
+                Step::Ended(reread, Ok(())) => {
+                    line.done(reread);
+                    return reread;
+                }
+                Step::Ended(reread, Err(error)) => {
+                    if line.failed(reread) == 1 && reread == Reread::Listing {
+                        tracing::warn!(%error, "cannot list NodeBalancers; retrying");
+                    }
+                    tracing::debug!(?reread, %error, "cannot read NodeBalancers");
+                    return reread;
+                }
             }
         }
     }
 
-    fn next_to_audit(&mut self, knowledge: &Knowledge<'_>) -> Option<Target> {
-        let details = &knowledge.account().details;
-        let after = self.last_audited.map_or(Bound::Unbounded, Bound::Excluded);
-        let next = details.range((after, Bound::Unbounded)).next().or(details.first_key_value());
-        let requests = next.map_or(1, |(_, it)| 2 + it.configs.len() + usize::from(it.backend_subnet.is_some()));
-        // One with hundreds of ports must not put off all the others for hours.
-        self.next_audit = Instant::now() + SLOW_PACE * u32::try_from(requests).unwrap_or(u32::MAX).min(20);
-        self.last_audited = next.map(|(id, _)| *id);
-        self.last_audited.map(Target::Audit)
-    }
-
-    pub fn end(&mut self, Reread { target, origin }: Reread, result: &Result<(), Error>) {
-        if let Err(error) = result {
-            tracing::debug!(?target, %error, "cannot read NodeBalancers");
-        }
-        let line = match origin {
-            Origin::Pressing => &mut self.pressing,
-            Origin::Survey => &mut self.survey,
-            Origin::SlowPass => return,
-        };
-        line.running -= 1;
-        if result.is_ok() {
-            line.queue.done(target);
-        } else if line.queue.failed(target) == 1 && target == Target::Listing {
-            tracing::warn!(
-                error = result.as_ref().err().map(tracing::field::display),
-                "cannot list NodeBalancers; retrying"
-            );
+    fn audit_next(&mut self) {
+        self.next_audit = Instant::now() + SLOW_PACE;
+        let account = self.cache.account();
+        let place = |part: Part| (part.balancer(), part);
+        let next = parts(&account).find(|part| Some(place(*part)) > self.last_audited.map(place));
+        self.last_audited = next.or_else(|| parts(&account).next());
+        if let Some(part) = self.last_audited {
+            self.background.add(Reread::Audit(part));
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    decision::load_balancers::{Directory, Need},
+    decision::load_balancers::{Cause, Directory, Need},
     kubernetes::{self, Changed, Key, Mirror},
     model::balancing::{Duty, Marks, Service},
 };
@@ -21,7 +21,7 @@ pub(super) type Uid = Arc<str>;
 pub(super) enum Change {
     /// Nothing that the Service asks for has changed.
     Incidental(Uid),
-    Edit(Uid),
+    Edit(Uid, Cause),
     /// It is gone, and the watch did not report its last state. Nothing is deleted on a guess.
     Missing(Rc<Service>),
 }
@@ -30,8 +30,15 @@ struct Entry {
     first_seen: Instant,
     /// Its finalizer was taken away as it was deleted or changed type, so its marks exist only here.
     has_vanished: bool,
+    pending: Pending,
+}
+
+/// What one reconcile of a Service leaves to the next.
+#[derive(Default)]
+pub(super) struct Pending {
+    pub cause: Cause,
     /// Reads that a failed write has made necessary.
-    doubts: BTreeSet<Need>,
+    pub doubts: BTreeSet<Need>,
 }
 
 pub(super) struct Services {
@@ -46,6 +53,17 @@ fn key_of(service: &Service) -> Key {
 
 fn has_balancer(service: &Service) -> bool {
     service.duty == Duty::Manage && (service.marks.finalizer || !service.marks.ingress.is_empty())
+}
+
+/// What the Service asks for, apart from who may connect.
+fn without_access(service: &Service) -> Service {
+    let mut rest = Service { source_ranges: Vec::new(), annotation_bytes: 0, ..asked(service) };
+    rest.annotations.retain(|suffix, _| !suffix.starts_with("firewall-"));
+    rest
+}
+
+fn asked(service: &Service) -> Service {
+    Service { version: String::new(), marks: Marks::default(), other_conditions: Vec::new(), ..service.clone() }
 }
 
 impl Services {
@@ -82,7 +100,7 @@ impl Services {
             changes.push(self.observe_deletion(before.as_deref(), &last));
         } else if let Some(before) = before.as_ref().filter(|old| now.as_ref().is_none_or(|now| now.uid != old.uid)) {
             self.forget(&before.uid);
-            changes.push(Change::Edit(before.uid.as_str().into()));
+            changes.push(Change::Edit(before.uid.as_str().into(), Cause::Edit));
             changes.extend(has_balancer(before).then(|| Change::Missing(before.clone())));
         }
         if let Some(now) = now {
@@ -100,7 +118,7 @@ impl Services {
         } else {
             self.forget(&last.uid);
         }
-        Change::Edit(last.uid.as_str().into())
+        Change::Edit(last.uid.as_str().into(), Cause::Edit)
     }
 
     fn observe_update(&self, before: Option<&Service>, now: Rc<Service>) -> Option<Change> {
@@ -112,12 +130,13 @@ impl Services {
             && now.marks.void_record.is_some()
         {
             self.vanish(&now, before.marks.clone());
-            return Some(Change::Edit(uid));
+            return Some(Change::Edit(uid, Cause::Edit));
         }
-        let is_same = |before: &Service| {
-            *before == Service { version: before.version.clone(), marks: before.marks.clone(), ..(*now).clone() }
+        let change = match before {
+            Some(before) if asked(before) == asked(&now) => Change::Incidental(uid),
+            Some(before) if without_access(before) == without_access(&now) => Change::Edit(uid, Cause::AccessEdit),
+            _ => Change::Edit(uid, Cause::Edit),
         };
-        let change = if before.is_some_and(is_same) { Change::Incidental(uid) } else { Change::Edit(uid) };
         let matters = now.is_ours() || before.is_some_and(Service::is_ours);
         self.put(now, false);
         matters.then_some(change)
@@ -131,7 +150,7 @@ impl Services {
     fn put(&self, service: Rc<Service>, has_vanished: bool) {
         let mut entries = self.entries.borrow_mut();
         if service.is_ours() {
-            let new = || Entry { first_seen: Instant::now(), has_vanished, doubts: BTreeSet::new() };
+            let new = || Entry { first_seen: Instant::now(), has_vanished, pending: Pending::default() };
             entries.entry(service.uid.as_str().into()).or_insert_with(new).has_vanished = has_vanished;
         } else {
             entries.remove(service.uid.as_str());
@@ -180,17 +199,14 @@ impl Services {
         Ok(Rc::new(after))
     }
 
-    pub fn doubts(&self, uid: &str) -> BTreeSet<Need> {
-        self.entries.borrow().get(uid).map(|entry| entry.doubts.clone()).unwrap_or_default()
+    pub fn take_pending(&self, uid: &str) -> Pending {
+        self.entries.borrow_mut().get_mut(uid).map(|entry| std::mem::take(&mut entry.pending)).unwrap_or_default()
     }
 
-    pub fn set_doubt(&self, uid: &str, need: Need, stands: bool) {
-        if let Some(entry) = self.entries.borrow_mut().get_mut(uid) {
-            if stands {
-                entry.doubts.insert(need);
-            } else {
-                entry.doubts.remove(&need);
-            }
+    pub fn add_pending(&self, uid: &str, Pending { cause, doubts }: Pending) {
+        if let Some(Entry { pending, .. }) = self.entries.borrow_mut().get_mut(uid) {
+            pending.cause = pending.cause.min(cause);
+            pending.doubts.extend(doubts);
         }
     }
 }

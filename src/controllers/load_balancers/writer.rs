@@ -2,7 +2,10 @@
 
 use tokio::sync::Semaphore;
 
-use super::{Echoes, State, knowledge::Entity};
+use super::{
+    Expectations, State,
+    cache::{Aspect, Entity},
+};
 use crate::{
     decision::load_balancers::{Account, FirewallRef, Need, Outcome, PortWrite, Problem, Reason, Transfer, Write},
     kubernetes::{Notice, Subject},
@@ -14,13 +17,13 @@ use crate::{
 const BACKENDS_IN_FLIGHT: u32 = 8192;
 
 pub(super) struct Writer {
-    pub echoes: Echoes,
+    pub expectations: Expectations,
     room: Semaphore,
 }
 
 impl Default for Writer {
     fn default() -> Self {
-        Self { echoes: Echoes::default(), room: Semaphore::new(BACKENDS_IN_FLIGHT as usize) }
+        Self { expectations: Expectations::default(), room: Semaphore::new(BACKENDS_IN_FLIGHT as usize) }
     }
 }
 
@@ -42,8 +45,19 @@ pub(super) async fn carry_out(state: &State<'_>, service: &Service, chain: &[Wri
             continue;
         }
         let _room = state.writer.room.acquire_many(backends_in(write).min(BACKENDS_IN_FLIGHT)).await;
+        let entities = affected(write, &state.cache.account());
+        let expectations = &state.writer.expectations;
+        let ticket = expectations.expect(write, &state.cache.account());
+        let written = send(state, service, write).await;
+        for entity in entities {
+            if matches!(written, Some(Written::Done(_))) {
+                expectations.confirm(entity, ticket);
+            } else {
+                expectations.cancel(entity, ticket);
+            }
+        }
         // Somebody else has changed the NodeBalancer meanwhile, and it is being read again.
-        let Some(written) = send(state, service, write).await else { break };
+        let Some(written) = written else { break };
         let is_refusal = matches!(written, Written::Refused(_));
         let (outcome, error) = match written {
             Written::Done(outcome) => {
@@ -57,7 +71,7 @@ pub(super) async fn carry_out(state: &State<'_>, service: &Service, chain: &[Wri
         state.shared.metrics.balancer_write(write.action(), outcome);
         let mut failure = reject(state, write, &error, is_refusal);
         if failure.is_invalid {
-            let turn = Turn::waiting(Lane::FollowUp);
+            let turn = Turn::waiting(Lane::Change);
             failure.problem.message +=
                 &super::hints::after_refusal(state.shared.inventory.client(), &turn, write).await;
         }
@@ -84,15 +98,14 @@ fn backends_in(write: &Write) -> u32 {
 /// `None` if the write refers to something that is no longer known.
 async fn send(state: &State<'_>, service: &Service, write: &Write) -> Option<Written<Outcome>> {
     let client = state.shared.inventory.client();
-    let turn = &Turn::waiting(Lane::FollowUp);
-    let account = || state.knowledge.account();
+    let turn = &Turn::waiting(if write.follows_nodes() { Lane::Backends } else { Lane::Change });
+    let account = || state.cache.account();
     let resolve = |firewalls: &[FirewallRef]| -> Option<Vec<FirewallId>> {
         firewalls.iter().map(|firewall| account().firewall_id(firewall)).collect()
     };
     if let Write::Port { balancer, .. } = write {
         account().details.get(&balancer.id())?;
     }
-    state.writer.echoes.expect(write, &account());
     let plain = match write {
         Write::Create(new, firewall) => {
             let firewall = resolve(firewall.as_slice())?.pop();
@@ -178,19 +191,30 @@ fn affected(write: &Write, account: &Account) -> Vec<Entity> {
     attached.chain(attaching).map(Entity::Firewall).chain(balancer.map(Entity::Balancer)).collect()
 }
 
+fn aspects(write: &Write) -> Vec<Aspect> {
+    match write {
+        Write::Port { port, write: PortWrite::Add(_) | PortWrite::Restore(_) | PortWrite::Remove { .. }, .. } => {
+            vec![Aspect::Backends(*port)]
+        }
+        Write::Port { port, .. } => vec![Aspect::Ports, Aspect::Backends(*port)],
+        Write::Delete(_) => vec![Aspect::Everything],
+        _ => vec![Aspect::Row],
+    }
+}
+
 fn accept(state: &State<'_>, service: &Service, write: &Write, outcome: Outcome) {
-    let mut entities = affected(write, &state.knowledge.account());
+    let mut entities = affected(write, &state.cache.account());
     let tell = |reason, note: String| {
         state.shared.recorder.record(Notice::normal(Subject::from(service), reason, &note));
     };
     match (write, &outcome) {
         (Write::Create(new, _), Outcome::Balancer(balancer)) => {
-            state.writer.echoes.expect_balancer(balancer.id, new);
+            state.writer.expectations.expect_balancer(balancer.id, new);
             entities.push(Entity::Balancer(balancer.id));
             tell("NodeBalancerCreated", format!("created {balancer}"));
         }
         (Write::CreateFirewall(_), Outcome::Id(id)) => {
-            state.writer.echoes.expect_firewall(FirewallId(*id));
+            state.writer.expectations.expect_firewall(FirewallId(*id));
             entities.push(Entity::Firewall(FirewallId(*id)));
         }
         (Write::Transfer { transfer, .. }, _) => {
@@ -202,15 +226,14 @@ fn accept(state: &State<'_>, service: &Service, write: &Write, outcome: Outcome)
     }
     tracing::info!(%service, "done: {write}");
     for entity in entities {
-        state.knowledge.touch(entity);
+        for aspect in aspects(write) {
+            state.cache.note_change(entity, aspect);
+        }
     }
-    state.knowledge.account_mut().apply(write, outcome);
+    state.cache.account_mut().apply(write, outcome);
 }
 
 fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> Failure {
-    for entity in affected(write, &state.knowledge.account()) {
-        state.writer.echoes.cancel(entity);
-    }
     let is_invalid = is_refusal && matches!(error, Error::Refused { .. });
     let may_be_stale = !is_refusal || *error == Error::NotFound;
     let doubts = match write {
@@ -219,8 +242,11 @@ fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> 
             vec![Need::Search, Need::Firewalls]
         }
         Write::Port { balancer, port, write } => {
-            if may_be_stale || (is_invalid && matches!(write, PortWrite::Open(_))) {
-                state.knowledge.distrust(balancer.id());
+            // A refusal may be for a port, or a backend that was never read, that is there already.
+            let is_unread =
+                state.cache.account_mut().config_mut(balancer.id(), *port).is_none_or(|it| !it.has_all_backends);
+            if may_be_stale || (is_invalid && is_unread) {
+                state.cache.distrust(balancer.id());
             } else if is_invalid && let PortWrite::Rebuild(..) = write {
                 refuse_rebuilds(state, balancer.id(), *port);
             }
@@ -245,7 +271,7 @@ fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> 
 
 /// Single writes get past one bad backend, or a lock that forbids only rebuilds.
 fn refuse_rebuilds(state: &State<'_>, balancer: BalancerId, port: PortKey) {
-    if let Some(config) = state.knowledge.account_mut().config_mut(balancer, port) {
+    if let Some(config) = state.cache.account_mut().config_mut(balancer, port) {
         config.refuses_rebuild = true;
     }
 }

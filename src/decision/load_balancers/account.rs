@@ -1,9 +1,6 @@
 //! What is known of the account's NodeBalancers and firewalls, and how each write changes that.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    num::NonZeroU64,
-};
+use std::{collections::BTreeMap, num::NonZeroU64};
 
 use super::{
     FirewallRef, PortWrite, Write,
@@ -15,7 +12,7 @@ use crate::{
         Vpc,
         balancing::{
             Backend, Balancer, BalancerId, Certificate, Config, DefaultFirewall, Details, Firewall, FirewallId,
-            PortKey, PortSpec, Stored,
+            NewBalancer, PortKey, PortSpec, Source, Stored,
         },
     },
 };
@@ -27,8 +24,6 @@ pub struct Account {
     pub details: BTreeMap<BalancerId, Details>,
     pub firewalls: BTreeMap<FirewallId, Firewall>,
     pub vpcs: Vec<Vpc>,
-    /// Those that we have created, until their health checks have had time.
-    pub unchecked: BTreeSet<BalancerId>,
     pub default_firewall: DefaultFirewall,
     pub unheeded: BTreeMap<Target, Unheeded>,
 }
@@ -61,11 +56,6 @@ impl Account {
         self.details.get_mut(&balancer)?.configs.get_mut(&port)
     }
 
-    /// Whether its ports are known, with the ID of every backend.
-    pub fn has_details(&self, balancer: BalancerId) -> bool {
-        self.details.get(&balancer).is_some_and(|details| details.backends().all(|backend| backend.id.is_some()))
-    }
-
     /// Takes a port whose first certificate is one of these to have its whole chain, so that a later change shows.
     pub fn recognize<'a>(&mut self, balancer: BalancerId, certificates: impl Iterator<Item = &'a Certificate>) {
         let Some(details) = self.details.get_mut(&balancer) else { return };
@@ -79,7 +69,6 @@ impl Account {
     pub fn forget(&mut self, balancer: BalancerId) {
         self.balancers.remove(&balancer);
         self.details.remove(&balancer);
-        self.unchecked.remove(&balancer);
         self.forget_unheeded(balancer);
         self.attach_only(balancer, &[]);
     }
@@ -101,9 +90,9 @@ impl Account {
                 self.apply(write, if let Stored::Port { id, .. } = stored { Outcome::Id(id) } else { Outcome::AsSent });
                 self.take_reply(write, stored);
             }
-            (Write::Create(_, firewall), Outcome::Balancer(balancer)) => {
+            (Write::Create(new, firewall), Outcome::Balancer(balancer)) => {
                 self.attach(balancer.id, firewall.as_slice());
-                self.unchecked.insert(balancer.id);
+                self.details.entry(balancer.id).or_insert_with(|| as_created(new));
                 self.balancers.insert(balancer.id, balancer);
             }
             (Write::Update { balancer, tags, throttle }, _) => {
@@ -168,18 +157,24 @@ fn unlisted_firewall(id: FirewallId) -> Firewall {
     }
 }
 
+fn as_created(new: &NewBalancer) -> Details {
+    let config = |(port, spec, backends): &(PortKey, PortSpec, Vec<Backend>)| {
+        let mut config = Config { backends: backends.clone(), ..Config::new(0, spec.settings.clone()) };
+        configure(&mut config, spec);
+        (*port, config)
+    };
+    Details {
+        backend_subnet: new.backend_vpc.as_ref().map(|link| link.subnet),
+        configs: new.ports.iter().map(config).collect(),
+        source: Source::Creation,
+        ..Details::default()
+    }
+}
+
 fn apply_to_port(details: &mut Details, port: PortKey, write: &PortWrite, outcome: &Outcome) {
     let new_id = if let Outcome::Id(id) = outcome { *id } else { 0 };
     if let PortWrite::Open(spec) = write {
-        details.configs.entry(port).or_insert_with(|| Config {
-            id: new_id,
-            settings: spec.settings.clone(),
-            fingerprint: String::new(),
-            chain: None,
-            backends: Vec::new(),
-            refuses_rebuild: false,
-            tally: Default::default(),
-        });
+        details.configs.entry(port).or_insert_with(|| Config::new(new_id, spec.settings.clone()));
     }
     let Some(config) = details.configs.get_mut(&port) else { return };
     super::health::note_write(config, write);

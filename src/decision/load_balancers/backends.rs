@@ -17,6 +17,20 @@ use crate::{
 
 /// More changes than this are one rebuild, which reloads the port and must be read back.
 const SINGLE_WRITES: usize = 4;
+/// The same for additions, where the rebuild must wait for a read first. Linode allows eight writes for each paged read.
+const SINGLE_WRITES_TO_SPARE_A_READ: usize = 9;
+
+/// What can be done about a port's backends now.
+#[derive(Default)]
+pub(super) struct Change {
+    pub writes: Vec<PortWrite>,
+    /// The rest takes the IDs of backends, which have not been read.
+    pub awaits_ids: bool,
+}
+
+pub(super) fn new_backend(ip: IpAddr, port: u16, label: &Arc<str>) -> Backend {
+    Backend { id: None, ip, port, label: label.clone(), standard: true, health: Health::Unknown }
+}
 
 /// Gives each Node's own reason.
 pub(super) fn no_backends(scene: &Scene<'_>, absence: impl Fn(&Member) -> Option<Absence>) -> Problem {
@@ -119,14 +133,7 @@ impl<'a> Pool<'a> {
 
     fn additions(&self, present: &BTreeSet<IpAddr>, port: u16) -> Vec<Backend> {
         let missing = self.targets.iter().filter(|(ip, _)| !present.contains(ip));
-        let backend = |(&ip, &label): (&IpAddr, &&Arc<str>)| Backend {
-            id: None,
-            ip,
-            port,
-            label: label.clone(),
-            standard: true,
-            health: Health::Unknown,
-        };
+        let backend = |(&ip, &label): (&IpAddr, &&Arc<str>)| new_backend(ip, port, label);
         let room = self.limit.saturating_sub(present.len());
         let mut additions = Vec::from_iter(missing.map(backend).filter(|_| room > 0));
         if additions.len() > room {
@@ -136,8 +143,8 @@ impl<'a> Pool<'a> {
         additions
     }
 
-    /// `rebuild` is what to send with a whole list, if one can be sent.
-    pub fn writes(&self, current: &[Backend], node_port: u16, rebuild: Option<&PortSpec>) -> Vec<PortWrite> {
+    /// `rebuild` is what to send with a whole list, if one can be sent. Unless `is_all`, the port may have other backends too.
+    pub fn change(&self, current: &[Backend], node_port: u16, rebuild: Option<&PortSpec>, is_all: bool) -> Change {
         let mut present = BTreeSet::new();
         let (kept, unwanted): (Vec<&Backend>, Vec<_>) = current.iter().partition(|backend| {
             let wanted = self.targets.contains_key(&backend.ip) || self.tolerated.contains(&backend.ip);
@@ -145,21 +152,28 @@ impl<'a> Pool<'a> {
         });
         let additions = with_own_labels(self.additions(&present, node_port), current);
         if kept.is_empty() && additions.is_empty() {
-            return Vec::new();
+            return Change::default();
         }
         let standard = |backend: &Backend| Backend { standard: true, ..backend.clone() };
         let altered = Vec::from_iter(kept.iter().filter(|backend| !backend.standard));
         let room = self.limit.saturating_sub(current.len());
-        let is_wave = additions.len() + unwanted.len() + altered.len() > SINGLE_WRITES || additions.len() > room;
+        let changes = additions.len() + unwanted.len() + altered.len();
+        let is_full = additions.len() > room;
 
-        if let Some(spec) = rebuild.filter(|_| is_wave && self.may_rebuild) {
-            // Without its ID a backend would be replaced. The list is being read back, so wait for that.
-            if kept.iter().any(|backend| backend.id.is_none()) {
-                return Vec::new();
+        if let Some(spec) = rebuild.filter(|_| self.may_rebuild) {
+            // A backend that a rebuild lists without its ID is replaced.
+            let has_ids = is_all && kept.iter().all(|backend| backend.id.is_some());
+            if has_ids && (changes > SINGLE_WRITES || is_full) {
+                let backends = kept.into_iter().map(standard).chain(additions).collect();
+                return Change { writes: vec![PortWrite::Rebuild(spec.clone(), backends)], awaits_ids: false };
             }
-            let backends = kept.into_iter().map(standard).chain(additions).collect();
-            return vec![PortWrite::Rebuild(spec.clone(), backends)];
+            if additions.len() > SINGLE_WRITES_TO_SPARE_A_READ || is_full {
+                // The read may take minutes, and the port must not run out of Nodes meanwhile.
+                let stopgaps = additions.into_iter().take(SINGLE_WRITES.saturating_sub(kept.len()).min(room));
+                return Change { writes: stopgaps.map(PortWrite::Add).collect(), awaits_ids: true };
+            }
         }
+        let awaits_ids = unwanted.iter().any(|backend| backend.id.is_none());
         let replaced = kept.is_empty();
         let mut writes = Vec::from_iter(additions.into_iter().take(room).map(PortWrite::Add));
         // A full list of wrong backends has no room to add first, so all but one of them go.
@@ -168,7 +182,7 @@ impl<'a> Pool<'a> {
         writes.extend(restorable.map(|backend| PortWrite::Restore(standard(backend))));
         let removable = unwanted.into_iter().skip(spared).filter(|backend| backend.id.is_some());
         writes.extend(removable.map(|backend| PortWrite::Remove { backend: backend.clone(), replaced }));
-        writes
+        Change { writes, awaits_ids }
     }
 }
 

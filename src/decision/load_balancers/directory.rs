@@ -9,7 +9,10 @@ use std::{
 
 use super::{annotations, labels};
 use crate::{
-    model::balancing::{Balancer, BalancerId, Firewall, FirewallId, Service},
+    model::{
+        LabelSelector, Labels,
+        balancing::{Balancer, BalancerId, Firewall, FirewallId, Service},
+    },
     runtime::Index,
 };
 
@@ -21,6 +24,7 @@ enum Handle {
     Hostname(String),
     Digits(String),
     NodePort(u16),
+    AnySelector,
 }
 
 #[derive(Default)]
@@ -39,6 +43,7 @@ fn handles(service: &Service) -> Vec<Handle> {
     if !service.concerns_balancers() {
         return handles;
     }
+    handles.extend(service.node_selector.is_some().then_some(Handle::AnySelector));
     let record = &service.marks.record;
     handles.push(Handle::Digits(labels::digits(service).into()));
     handles.extend(record.balancers().chain(named_id(service)).chain(service.copied_id()).map(Handle::Balancer));
@@ -91,6 +96,15 @@ impl Directory {
     pub(super) fn tied_to_firewall(&self, firewall: &Firewall) -> Vec<&Service> {
         let digits = labels::digits_in(&firewall.label).map(|digits| Handle::Digits(digits.into()));
         self.find(digits.into_iter().chain([Handle::Firewall(firewall.id)]))
+    }
+
+    /// Those whose node-selector matches one of these sets of labels and not the other.
+    pub fn telling_apart(&self, one: &Labels, other: &Labels) -> Vec<&Service> {
+        let tells_apart = |service: &&Service| {
+            let selector = service.node_selector.as_ref().and_then(|text| text.parse::<LabelSelector>().ok());
+            selector.is_some_and(|selector| selector.matches(one) != selector.matches(other))
+        };
+        self.find([Handle::AnySelector]).into_iter().filter(tells_apart).collect()
     }
 
     /// Of any type or class.

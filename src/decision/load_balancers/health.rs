@@ -7,7 +7,7 @@ use super::{
     problem::{quote, some_of},
     wish::LOCAL_PATH,
 };
-use crate::model::balancing::{BalancerId, Check, Config, Details, Health, PortKey, Tally, TallyAge};
+use crate::model::balancing::{BalancerId, Check, Config, Details, Health, PortKey, Source, Tally, TallyAge};
 
 /// For Linode to load a changed port.
 const MARGIN: Duration = Duration::from_secs(10);
@@ -17,7 +17,6 @@ const RECOVERY_PACE: Duration = Duration::from_secs(20);
 impl Account {
     /// Takes the reply to the read that [`Plan::recheck`] asks for.
     pub fn set_tallies(&mut self, balancer: BalancerId, tallies: &BTreeMap<PortKey, Tally>) {
-        self.unchecked.remove(&balancer);
         for (port, config) in self.details.get_mut(&balancer).into_iter().flat_map(|details| &mut details.configs) {
             config.tally = tallies.get(port).map_or(Tally::new(0, 0), |tally| tally.awaited_after(config.tally));
         }
@@ -39,7 +38,10 @@ pub(super) fn note_write(config: &mut Config, write: &PortWrite) {
     }
 }
 
-pub(super) fn report(scene: &Scene<'_>, balancer: BalancerId, details: &Details, plan: &mut Plan) {
+pub(super) fn report(scene: &Scene<'_>, details: &Details, plan: &mut Plan) {
+    if details.source == Source::Record {
+        return;
+    }
     let ports_where = |condition: fn(&Config) -> bool| {
         Vec::from_iter(details.configs.iter().filter(|(_, config)| condition(config)).map(|(port, _)| *port))
     };
@@ -51,7 +53,7 @@ pub(super) fn report(scene: &Scene<'_>, balancer: BalancerId, details: &Details,
     if let Some(local_port) = scene.service.health_check_node_port {
         plan.problems.extend(unchecked_local(&unchecked, local_port));
     }
-    plan.recheck = recheck(scene.account, balancer, details);
+    plan.recheck = recheck(scene.account, details);
 }
 
 fn is_checked(config: &Config) -> bool {
@@ -64,10 +66,9 @@ fn is_down(config: &Config) -> bool {
     is_told && config.tally.is_all_down() && config.tally.age == TallyAge::Settled
 }
 
-fn recheck(account: &Account, balancer: BalancerId, details: &Details) -> Option<Duration> {
-    let is_new = account.unchecked.contains(&balancer);
+fn recheck(account: &Account, details: &Details) -> Option<Duration> {
     let checked = details.configs.values().filter(|config| is_checked(config));
-    let unsettled = checked.filter(|config| is_new || config.tally.age != TallyAge::Settled);
+    let unsettled = checked.filter(|config| config.tally.age != TallyAge::Settled);
     if let Some(longest) = unsettled.map(time_for_checks).max() {
         return Some(longest);
     }

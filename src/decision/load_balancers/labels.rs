@@ -58,9 +58,10 @@ pub(super) fn held_by(service: &Service) -> String {
 
 /// Linode takes tags that differ only in case for one.
 fn holder_in(tag: &str) -> Option<String> {
-    let digits = tag.trim().to_lowercase().strip_prefix(HELD_BY)?.to_owned();
+    let (start, digits) = tag.trim().split_at_checked(HELD_BY.len())?;
     // `held-by-platform-team` is somebody's own tag.
-    (digits.len() == UID_DIGITS && digits.chars().all(|c| c.is_ascii_hexdigit())).then_some(digits)
+    let are_digits = digits.len() == UID_DIGITS && digits.chars().all(|c| c.is_ascii_hexdigit());
+    (start.eq_ignore_ascii_case(HELD_BY) && are_digits).then(|| digits.to_lowercase())
 }
 
 fn is_release(tag: &str) -> bool {

@@ -8,47 +8,20 @@ use crate::{
         eligibility::{self, Exclusion},
     },
     model::{
-        Family, Field, LabelSelector, Labels, Node, Ready,
+        Field, LabelSelector, Labels, Node, Ready,
         address::{is_linode_private, parse_host},
+        balancing::Path,
     },
 };
 
 const LABEL_LENGTHS: std::ops::RangeInclusive<usize> = 3..=32;
-
-/// The network over which a NodeBalancer reaches its backends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Path {
-    Private,
-    Ipv6,
-    Subnet(u64),
-}
-
-impl Path {
-    pub fn family(self) -> Family {
-        if self == Self::Ipv6 { Family::V6 } else { Family::V4 }
-    }
-
-    pub fn subnet(self) -> Option<u64> {
-        if let Self::Subnet(id) = self { Some(id) } else { None }
-    }
-}
-
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Private => f.write_str("Linode private IPv4 address"),
-            Self::Ipv6 => f.write_str("public IPv6 address"),
-            Self::Subnet(id) => write!(f, "IPv4 address in VPC subnet {id}"),
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub name: Arc<str>,
     pub(super) backend_label: Arc<str>,
     exclusion: Option<Exclusion>,
-    labels: Labels,
+    pub labels: Labels,
     instance: Instance,
     /// A backend at one of these stays, but none is added: nothing verifies them at present.
     pub(super) unverified: Vec<IpAddr>,
@@ -140,6 +113,10 @@ impl Member {
 
     pub fn is_eligible(&self) -> bool {
         self.exclusion.is_none()
+    }
+
+    pub fn differs_only_in_labels(&self, other: &Self) -> bool {
+        (self.exclusion, &self.instance, &self.unverified) == (other.exclusion, &other.instance, &other.unverified)
     }
 
     pub fn is_new(&self) -> bool {

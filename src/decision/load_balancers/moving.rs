@@ -3,7 +3,7 @@
 use super::{
     FirewallRef, Need, Plan, PortWrite, Scene, Transfer, Write, labels,
     ownership::{self, Held, Ownership},
-    serving,
+    partial, serving,
 };
 use crate::model::balancing::{Backend, Details};
 
@@ -34,6 +34,8 @@ pub(super) fn advance(scene: &Scene<'_>, ownership: &Ownership<'_>, target: Held
         record.leaving.remove(&target.id);
         record.id = Some(target.id);
         record.label = None;
+        record.backends = None;
+        record.ports.clear();
         record.target = None;
         plan.marks.ingress = serving::ingress(scene, &target);
     } else if let Some(recorded) = &mut record.target {
@@ -48,10 +50,7 @@ pub(super) fn advance(scene: &Scene<'_>, ownership: &Ownership<'_>, target: Held
 /// Takes what is ours off the target of a move that was called off. The firewall stays for as long as any backend.
 pub(super) fn undo(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan) {
     let Some(target) = ownership.abandoned else { return };
-    let Some(details) = scene.account.details.get(&target.id).filter(|_| scene.account.has_details(target.id)) else {
-        plan.unread.insert(target.id);
-        return;
-    };
+    let Some(details) = partial::whole(scene, target.id, plan) else { return };
     plan.needs.extend([Need::Balancers, Need::Firewalls]);
     let mut chain = withdrawal(scene, ownership, target, details);
     if chain.is_empty() {

@@ -12,7 +12,7 @@ use crate::model::balancing::{Admits, Balancer, DefaultFirewall, Firewall};
 /// Linode attaches the default when a create names no firewall, and its reply does not say so.
 pub(super) fn may_have_got_default(scene: &Scene<'_>, balancer: &Balancer) -> bool {
     scene.wish.access == Some(Access::Open)
-        && scene.account.unchecked.contains(&balancer.id)
+        && scene.service.marks.record.label.as_ref() == Some(&balancer.label)
         && !ownership::is_in_status(balancer, &scene.service.marks.ingress)
 }
 

@@ -12,7 +12,7 @@ mod reports;
 mod rights;
 mod status;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use adoption::Acquisition;
 pub use claims::is_in_status;
@@ -164,6 +164,7 @@ impl<'a> Ownership<'a> {
         let left = scene.account.balancers.values().filter(is_left).map(|balancer| balancer.id);
         let taken_over = serving.filter(|_| serving != before.id && !claims.in_status.is_empty());
         let is_gone = before.id.is_some_and(|id| !scene.account.balancers.contains_key(&id));
+        let is_same = serving.is_some() && serving == before.id;
         Record {
             id: serving.or(before.id.filter(|_| has_lost || is_gone)),
             label: before.label.clone().filter(|_| serving.is_none()),
@@ -172,6 +173,8 @@ impl<'a> Ownership<'a> {
             preserved: before.preserved.iter().copied().chain(left).filter(|id| !held.contains(id)).collect(),
             own_firewalls: BTreeSet::from_iter(self.firewalls.iter().map(|firewall| firewall.id)),
             attached_firewalls: firewalls::attached(scene, held, taken_over),
+            backends: before.backends.filter(|_| is_same),
+            ports: if is_same { before.ports.clone() } else { BTreeMap::new() },
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Account, Directory, Member, Options, Path, Problem, Reason, Wish, Write, creation, marks,
+    Account, Cause, Directory, Member, Options, Part, Path, Problem, Reason, Urgency, Wish, Write, creation, marks,
     member::Absence,
     moving,
     ownership::{Acquisition, Ownership},
@@ -29,6 +29,9 @@ pub struct Scene<'a> {
     pub age: Duration,
     pub services: &'a Directory,
     pub members: &'a BTreeMap<Arc<str>, Member>,
+    /// Those that were initialized when this leader's term began, as they were then.
+    pub members_at_start: &'a BTreeMap<Arc<str>, Member>,
+    pub cause: Cause,
     pub account: &'a Account,
     /// For each of [`Wish::secrets`], its certificate or why there is none.
     pub certificates: &'a BTreeMap<String, Result<Arc<Certificate>, SecretError>>,
@@ -47,6 +50,8 @@ pub enum Need {
     Occupants(BalancerId),
     /// Which firewall is the account's default, and what that is attached to.
     DefaultFirewall,
+    /// One whose rules are about to change. Unlike the next, this is no paged read.
+    Firewall(FirewallId),
     /// The firewalls that are attached to its NodeBalancers or are its own.
     Firewalls,
     /// That the token sees the instance of a Ready Node: in a wrong account everything looks absent. It comes last,
@@ -63,8 +68,8 @@ pub struct Plan {
     pub needs: BTreeSet<Need>,
     /// Those that the Service holds or asks for.
     pub involved: BTreeSet<BalancerId>,
-    /// Their ports, or the IDs of their backends, are still to be read. The writes do not depend on that.
-    pub unread: BTreeSet<BalancerId>,
+    /// Still to be read, outside the reconcile. The writes do not depend on that.
+    pub unread: BTreeMap<Part, Urgency>,
     /// To be on the Service before any write, so that the next leader finds whatever was begun.
     pub marks: Marks,
     /// The writes of a chain go in order; see [`Write::depends_on`]. Chains do not depend on each other.

@@ -69,18 +69,22 @@ fn is_whole(spec: &PortSpec) -> bool {
 
 pub(super) fn opening(spec: &PortSpec, node_port: u16, pool: &Pool<'_>) -> Vec<PortWrite> {
     let mut writes = vec![PortWrite::Open(spec.clone())];
-    writes.extend(pool.writes(&[], node_port, Some(spec)));
+    writes.extend(pool.change(&[], node_port, Some(spec), true).writes);
     writes
 }
 
-pub(super) fn updating(spec: &PortSpec, node_port: Option<u16>, config: &Config, pool: &Pool<'_>) -> Vec<PortWrite> {
+/// What to send with a whole list of backends, if one can be sent.
+pub(super) fn rebuild_spec<'a>(spec: &'a PortSpec, config: &Config) -> Option<&'a PortSpec> {
+    (is_whole(spec) && !config.refuses_rebuild).then_some(spec)
+}
+
+/// Puts any change of settings before the `writes` for the port's backends.
+pub(super) fn updating(spec: &PortSpec, config: &Config, mut writes: Vec<PortWrite>) -> Vec<PortWrite> {
     let renewed = spec.certificate.as_ref().is_some_and(|certificate| {
         certificate.fingerprint != config.fingerprint
             || config.chain.is_some_and(|chain| chain != fingerprint(&certificate.chain))
     });
     let differs = renewed || spec.clears_stickiness || spec.settings.in_effect() != config.settings.in_effect();
-    let rebuild = Some(spec).filter(|spec| is_whole(spec) && !config.refuses_rebuild);
-    let mut writes = node_port.map_or_else(Vec::new, |node_port| pool.writes(&config.backends, node_port, rebuild));
     if differs && spec.settings.is_valid() && !matches!(writes[..], [PortWrite::Rebuild(..)]) {
         writes.insert(0, PortWrite::Configure(spec.clone()));
     }

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 
 use super::{
-    FirewallRef, Need, Path, Plan, PortWrite, Problem, Reason, Scene, Write,
+    FirewallRef, Need, Part, Path, Plan, PortWrite, Problem, Reason, Scene, Urgency, Write,
     backends::Pool,
     firewalls::{self, Goal},
     frontend, health, labels, locks, networks, other_firewalls,
     ownership::{Held, Ownership},
-    ports,
+    partial, ports,
     problem::quote,
     read_back,
     wish::PortWish,
 };
-use crate::model::balancing::{Balancer, Connectivity, Details, Ingress, PortKey};
+use crate::model::balancing::{Balancer, Connectivity, Details, Ingress, PortKey, Source};
 
 pub(super) fn serve(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: Held<'_>, plan: &mut Plan) {
     let earlier_problems = plan.problems.len();
@@ -51,10 +51,10 @@ fn update(scene: &Scene<'_>, balancer: Held<'_>) -> Option<Write> {
 
 /// Adds the writes for ports and firewall. Returns whether every port is open, and protected, after them.
 pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: Held<'_>, plan: &mut Plan) -> bool {
-    if !scene.account.has_details(balancer.id) {
-        plan.unread.insert(balancer.id);
-    }
-    let Some(details) = scene.account.details.get(&balancer.id) else { return false };
+    let Some(details) = scene.account.details.get(&balancer.id) else {
+        plan.read(Part::Whole(balancer.id), scene.cause.urgency());
+        return false;
+    };
     let path = path(scene, &balancer, details);
     plan.placement = Some((balancer.region.clone(), path));
     if let Some(problem) = frontend::unconfirmed(scene, &balancer) {
@@ -62,7 +62,10 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
         return false;
     }
     plan.problems.extend(fixed_for_life(scene, &balancer, path));
-    health::report(scene, balancer.id, details, plan);
+    health::report(scene, details, plan);
+    if Some(balancer) == ownership.serving {
+        partial::record_ports(details, path, &mut plan.marks.record);
+    }
     let Some(wanted) = &scene.wish.ports else { return false };
     let pool = Pool::new(scene, &balancer.region, path, balancer.kind, &mut plan.problems).under(balancer.lock);
     let on_port = |port: PortKey, writes: Vec<PortWrite>| {
@@ -83,7 +86,20 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
     for port in wanted {
         if let Some(config) = details.configs.get(&port.key) {
             let spec = ports::next_spec(scene, port, config);
-            let mut update = on_port(port.key, ports::updating(&spec, port.node_port, config, &pool));
+            let mut backend_writes = Vec::new();
+            if let Some(node_port) = port.node_port {
+                let current = partial::backends(scene, &balancer, path, config, node_port);
+                let change =
+                    pool.change(&current, node_port, ports::rebuild_spec(&spec, config), config.has_all_backends);
+                if details.source != Source::Creation {
+                    let part = Part::Backends(balancer.id, port.key);
+                    partial::hurry_backends(scene, part, config, current.len(), change.awaits_ids, plan);
+                } else if change.awaits_ids {
+                    plan.read(Part::Ports(balancer.id), scene.cause.urgency().min(Urgency::Backends));
+                }
+                backend_writes = change.writes;
+            }
+            let mut update = on_port(port.key, ports::updating(&spec, config, backend_writes));
             read_back::drop_repeats(scene.account, &mut update, &mut plan.problems);
             updates.push(update);
         } else if let Some(spec) = ports::new_spec(scene, port, balancer.kind, &mut plan.problems)
@@ -111,6 +127,7 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
         }
     }
     let mut chains = Vec::from_iter([guarding].into_iter().chain(openings).chain(closings).chain(updates));
+    partial::hold_back(scene, balancer.id, details, &mut chains, plan);
     locks::hold_back(&balancer, &mut chains, plan);
     for chain in chains {
         plan.add_chain(chain);
@@ -146,8 +163,10 @@ fn guarding(
     if matches!(goal, Goal::Unknown) || writes.len() < count {
         return None;
     }
-    if !writes.is_empty() {
-        plan.needs.insert(Need::Firewalls);
+    match &writes[..] {
+        [] => {}
+        [Write::SetRules(own, _)] => _ = plan.needs.insert(Need::Firewall(own.id())),
+        _ => _ = plan.needs.insert(Need::Firewalls),
     }
     if let Goal::Users(id) = goal
         && writes.iter().any(|write| attaches(write, &FirewallRef::Existing(*id)))
@@ -167,6 +186,9 @@ fn attaches(write: &Write, firewall: &FirewallRef) -> bool {
 
 /// The kind of backend that the NodeBalancer has. One of which nothing shows it gets the kind that is asked for.
 fn path(scene: &Scene<'_>, balancer: &Balancer, details: &Details) -> Path {
+    if let Some(path) = details.recorded_path {
+        return path;
+    }
     match (details.backends().next(), details.backend_subnet, balancer.connectivity) {
         (Some(backend), ..) if backend.ip.is_ipv6() => Path::Ipv6,
         (_, Some(subnet), _) => Path::Subnet(subnet),
@@ -207,7 +229,7 @@ fn fixed_for_life(scene: &Scene<'_>, balancer: &Balancer, path: Path) -> Vec<Pro
 }
 
 pub(super) fn ingress(scene: &Scene<'_>, balancer: &Balancer) -> Vec<Ingress> {
-    let details = scene.account.details.get(&balancer.id);
+    let details = scene.account.details.get(&balancer.id).filter(|details| details.source != Source::Record);
     let (wish, now) = (scene.wish, &scene.service.marks.ingress);
     let was_proxy = now.iter().any(|entry| entry.proxy);
     let proxy = wish.ports.as_ref().map_or(was_proxy, |ports| {

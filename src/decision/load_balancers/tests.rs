@@ -7,6 +7,7 @@ mod health;
 mod keys;
 mod lifecycle;
 mod ownership;
+mod partial;
 mod properties;
 mod protection;
 mod read_back;

@@ -126,6 +126,10 @@ impl Write {
         }
     }
 
+    pub fn follows_nodes(&self) -> bool {
+        matches!(self.action(), "backend" | "rebuild")
+    }
+
     pub(super) fn concerns_firewall(&self) -> bool {
         self.action() == "firewall"
     }

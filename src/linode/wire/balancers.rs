@@ -118,18 +118,7 @@ impl ConfigRow {
         let fingerprint = trimmed(self.ssl_fingerprint).replace(':', "").to_lowercase();
         let NodesStatus { up, down } = self.nodes_status.unwrap_or_default();
         let tally = Tally::new(up, down);
-        (
-            key,
-            Config {
-                id: self.id,
-                settings,
-                fingerprint,
-                chain: None,
-                backends: Vec::new(),
-                refuses_rebuild: false,
-                tally,
-            },
-        )
+        (key, Config { fingerprint, tally, has_all_backends: false, ..Config::new(self.id, settings) })
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Config, PortKey, PortSpec};
+use super::{Backend, Config, Path, PortKey, PortSpec};
 use crate::model::InstanceId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
@@ -90,6 +90,20 @@ pub struct Details {
     pub configs: BTreeMap<PortKey, Config>,
     /// Read only when it must be told whose the NodeBalancer is.
     pub hosts: Option<Hosts>,
+    pub source: Source,
+    /// The kind of backend, where the Service's record has told it before any backend was read.
+    pub recorded_path: Option<Path>,
+}
+
+/// Where the ports in [`Details`] are known from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    #[default]
+    Read,
+    /// Our request that created the NodeBalancer. Its reply has no config IDs.
+    Creation,
+    /// The Service's record, which has only the config IDs.
+    Record,
 }
 
 /// The Linodes that have the addresses of a NodeBalancer's backends, in its region or its backend subnet.

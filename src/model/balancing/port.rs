@@ -13,7 +13,7 @@ use secrecy::SecretString;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use strum::{Display, EnumString};
 
-use super::Tally;
+use super::{Tally, TallyAge};
 
 /// TCP and UDP can share a number, and `tcp`, `http` and `https` cannot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, DeserializeFromStr, SerializeDisplay)]
@@ -293,21 +293,54 @@ pub struct Config {
     /// A hash of the chain that it is known to have. The fingerprint would not show a change past the first entry.
     pub chain: Option<u64>,
     pub backends: Vec<Backend>,
+    /// False while `backends` has only those that we have added, and the list has yet to be read.
+    pub has_all_backends: bool,
     /// Linode has refused a whole list of backends, perhaps for one of them or for a lock.
     pub refuses_rebuild: bool,
     pub tally: Tally,
 }
 
 impl Config {
-    /// Carries over from an earlier reading of this port what Linode does not tell.
-    pub fn inherit(&mut self, before: &Self) {
-        if self.fingerprint == before.fingerprint {
-            self.chain = before.chain;
+    /// A port without backends.
+    pub fn new(id: u64, settings: PortSettings) -> Self {
+        Self {
+            id,
+            settings,
+            fingerprint: String::new(),
+            chain: None,
+            backends: Vec::new(),
+            has_all_backends: true,
+            refuses_rebuild: false,
+            tally: Tally::default(),
         }
-        self.tally = self.tally.read_after(before.tally);
+    }
+
+    pub fn has_all_backend_ids(&self) -> bool {
+        self.has_all_backends && self.backends.iter().all(|backend| backend.id.is_some())
+    }
+
+    /// Takes in a new reading of the port, and keeps what that does not tell.
+    pub fn set_settings(&mut self, read: Self) {
+        if self.fingerprint != read.fingerprint {
+            self.chain = None;
+        }
+        self.id = read.id;
+        self.settings = read.settings;
+        self.fingerprint = read.fingerprint;
+        self.tally = read.tally.read_after(self.tally);
+    }
+
+    /// Takes in a new reading of its backends.
+    pub fn set_backends(&mut self, backends: Vec<Backend>) {
         // A whole list that does not read back as it was sent would be sent again for ever.
-        let was_sent_whole = before.backends.iter().any(|backend| backend.id.is_none());
-        let outline = |config: &Self| BTreeSet::from_iter(config.backends.iter().map(|it| (it.address(), it.standard)));
-        self.refuses_rebuild = was_sent_whole && outline(self) != outline(before);
+        let was_sent_whole = self.backends.iter().any(|backend| backend.id.is_none());
+        let outline = |list: &[Backend]| BTreeSet::from_iter(list.iter().map(|it| (it.address(), it.standard)));
+        self.refuses_rebuild = was_sent_whole && outline(&self.backends) != outline(&backends);
+        // Unlike the port's count, these tell a failed check from one that has yet to run.
+        if !backends.is_empty() && backends.iter().all(|backend| backend.health == Health::Down) {
+            self.tally = Tally { up: 0, down: backends.len().try_into().unwrap_or(u32::MAX), age: TallyAge::Settled };
+        }
+        self.backends = backends;
+        self.has_all_backends = true;
     }
 }

@@ -1,10 +1,10 @@
 //! What a Service holds in the account. This is stored data: see `docs/load-balancer-ownership.md` before changing it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BalancerId, FirewallId, PortKey};
+use super::{BalancerId, FirewallId, Path, PortKey};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -29,6 +29,12 @@ pub struct Record {
     /// The user's, which we attached and may detach.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub attached_firewalls: BTreeSet<FirewallId>,
+    /// With `ports`, all that a new leader needs to add a backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backends: Option<Path>,
+    /// The ID of each port's config.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub ports: BTreeMap<PortKey, u64>,
 }
 
 /// An adopted NodeBalancer that is not in the status yet.
@@ -62,7 +68,14 @@ impl Record {
 
     /// The part that goes into the annotation, for backups.
     pub fn hint(&self) -> Self {
-        Self { id: self.id.or(self.target_id()), label: None, target: None, ..self.clone() }
+        Self {
+            id: self.id.or(self.target_id()),
+            label: None,
+            target: None,
+            backends: None,
+            ports: BTreeMap::new(),
+            ..self.clone()
+        }
     }
 }
 
@@ -115,6 +128,14 @@ mod tests {
         let opened = [PortKey { number: 53, udp: true }, PortKey { number: 80, udp: false }].into();
         assert_eq!(stored.record.target, Some(Target { id: BalancerId(42), opened }));
         assert_eq!(stored.text(), moving);
+
+        for (text, path) in
+            [(r#""private""#, Path::Private), (r#""ipv6""#, Path::Ipv6), (r#"{"subnet":70}"#, Path::Subnet(70))]
+        {
+            let serving = format!(r#"{{"uid":"u1","id":41,"backends":{text},"ports":{{"80/TCP":51}}}}"#);
+            let stored = StoredRecord::parse(&serving);
+            assert_eq!((stored.record.backends, stored.text()), (Some(path), serving));
+        }
     }
 
     #[test]

@@ -74,7 +74,6 @@ async fn a_pressing_key_goes_first_and_waits_for_no_slot() {
     assert_eq!(due(&mut queue).await, None);
     queue.add_with(3, Priority::Pressing);
     assert_eq!(due(&mut queue).await, Some(3));
-    assert!(queue.is_pressing(&3) && !queue.is_pressing(&1));
 }
 
 #[tokio::test(start_paused = true)]

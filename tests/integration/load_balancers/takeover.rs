@@ -1,6 +1,6 @@
 //! NodeBalancers that the Go CCM has left, and changes that somebody else makes to ours.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kube::api::Patch;
 use serde_json::{Value, json};
 
@@ -8,6 +8,7 @@ use super::stage::{HTTPS, OFFICE, Stage, TWO_NODES};
 use crate::{
     scenario::{more_requests, total_requests},
     support::{
+        Fault, eventually,
         linode::Request,
         services::{FINALIZER, RECORD},
         tls,
@@ -84,7 +85,7 @@ async fn many_balancers_are_read_within_the_rate_limit_while_new_nodes_and_servi
         inherit(&stage, &service, &[json!({}), json!({})], json!({})).await?;
     }
     let controller = stage.run(&[])?;
-    total_requests(&stage, 40, |request| request.path.contains("/configs")).await?;
+    total_requests(&stage, 12, |request| request.path.contains("/configs")).await?;
     stage.linode.add(crate::support::Instance::new(3).private());
     stage.register(crate::support::NodeFixture::new("node-3")).await?;
     stage.expose("web", &["80/tcp"], json!({})).await?;
@@ -95,6 +96,28 @@ async fn many_balancers_are_read_within_the_rate_limit_while_new_nodes_and_servi
     assert!(ports_read < 60, "the budget never ran out");
     assert_eq!(stage.linode.throttled(), 0);
     controller.ensure_running()
+}
+
+#[tokio::test]
+async fn a_new_leader_adds_a_node_and_revokes_a_source_before_it_has_read_a_port() -> Result<()> {
+    let (controller, stage) = Stage::serving(&["80/tcp", "443/tcp"], json!({"firewall-acl": OFFICE})).await?;
+    eventually(async || {
+        ensure!(stage.service("web").await?["status"]["conditions"][0]["message"].to_string().contains("443/TCP"));
+        Ok(())
+    })
+    .await?;
+    drop(controller);
+    let reads_ports = |request: &Request| !request.is_write() && request.path.contains("/configs");
+    stage.linode.fail(move |request| reads_ports(request).then(Fault::hang));
+    let _controller = stage.run(&[])?;
+    more_requests(&stage, 1, reads_ports).await?;
+
+    stage.join([3]).await?;
+    stage.set(json!({"firewall-acl": r#"{"allowList": {}}"#})).await?;
+    stage.web(|it, _| it.configs.values().all(|config| config.nodes.len() == 3)).await?;
+    stage.web(|it, account| !account.admits(it, "80/tcp", [198, 51, 100, 1].into())).await?;
+    assert_eq!(stage.writes().len(), 2 + 3);
+    Ok(())
 }
 
 #[tokio::test]

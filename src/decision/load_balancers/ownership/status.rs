@@ -2,7 +2,7 @@
 
 use super::{claims::Claims, objection::Objection, occupants};
 use crate::{
-    decision::load_balancers::{Need, Plan, Problem, Reason, Scene, labels, problem::some_of},
+    decision::load_balancers::{Need, Plan, Problem, Reason, Scene, labels, partial, problem::some_of},
     model::balancing::Balancer,
 };
 
@@ -82,10 +82,7 @@ pub(super) fn judge<'a>(scene: &Scene<'a>, claims: &Claims<'a>, plan: &mut Plan)
 }
 
 fn evidence(scene: &Scene<'_>, balancer: &Balancer, plan: &mut Plan) -> Option<Serves> {
-    let Some(details) = scene.account.details.get(&balancer.id) else {
-        plan.unread.insert(balancer.id);
-        return None;
-    };
+    let details = partial::whole(scene, balancer.id, plan)?;
     if details.backends().next().is_none() {
         return Some(Serves::Nobody);
     }

@@ -31,7 +31,9 @@ fn a_backend_whose_id_is_unknown_is_never_replaced_and_holds_up_no_addition() {
     let mut stage = Stage::serving(&["80"], &[]);
     stage.config("80").backends.iter_mut().for_each(|backend| backend.id = None);
     assert_eq!(verbs(&stage.set_nodes(2..=3).writes()), ["add"]);
-    assert_eq!(stage.set_nodes(1..=20).writes(), [""; 0]);
+    assert_eq!(verbs(&stage.set_nodes(1..=11).writes()), ["add"; 9]);
+    assert_eq!(verbs(&stage.set_nodes(1..=20).writes()), ["add"; 2]);
+    assert_eq!(verbs(&stage.set_nodes(3..=20).writes()), ["add"; 4]);
     assert!(stage.plan().unread.len() == 1);
 }
 

@@ -73,7 +73,7 @@ fn our_firewall_is_repaired_and_goes_with_its_annotation() {
     stage.account.attach_only(BalancerId(1), &[]);
     assert_eq!(stage.settle(), ["attach firewall 1001 to NodeBalancer 1"]);
     assert_eq!(stage.unannotate("firewall-acl").settle(), ["delete firewall 1001"]);
-    assert_eq!(stage.service.marks.record, Record { id: Some(BalancerId(1)), ..Record::default() });
+    assert_eq!(stage.service.marks.record.hint(), Record { id: Some(BalancerId(1)), ..Record::default() });
 }
 
 #[test]

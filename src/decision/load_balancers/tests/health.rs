@@ -44,9 +44,9 @@ fn backends_that_stay_down_degrade_the_service_until_one_is_up() {
     assert!(stage.plan().has_failure());
     stage.assert_problem(Reason::BackendsDown, "--nodeport-addresses");
 
-    let before = stage.config("80").clone();
-    stage.config("80").tally = Tally::new(0, 2);
-    stage.config("80").inherit(&before);
+    let mut read = stage.config("80").clone();
+    read.tally = Tally::new(0, 2);
+    stage.config("80").set_settings(read);
     stage.assert_problem(Reason::BackendsDown, "down");
 
     let details = stage.account.details[&BalancerId(1)].clone();

@@ -159,6 +159,7 @@ fn a_move_readies_the_new_balancer_before_the_status_changes_and_the_old_one_goe
 #[test]
 fn a_move_to_a_balancer_that_cannot_serve_keeps_the_old_one() {
     let mut stage = Stage::serving(&["53/UDP"], &[("nodebalancer-type", "premium"), ("backend-subnet-id", "70")]);
+    let before = stage.service.marks.record.clone();
     stage.add_balancer(5);
     assert_eq!(
         stage.annotate("nodebalancer-id", "5").settle(),
@@ -170,7 +171,7 @@ fn a_move_to_a_balancer_that_cannot_serve_keeps_the_old_one() {
         stage.unannotate("nodebalancer-id").settle(),
         ["let go of NodeBalancer 5, which never served the Service"]
     );
-    assert_eq!(stage.service.marks.record, Record { id: Some(BalancerId(1)), ..Record::default() });
+    assert_eq!(stage.service.marks.record, before);
 }
 
 #[test]

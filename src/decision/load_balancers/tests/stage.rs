@@ -6,7 +6,7 @@ use crate::{
     decision::{
         Candidate, Level, Network, Source,
         load_balancers::{
-            Account, HeldId, MOST_ROUNDS, Member, Options, Outcome, Plan, PortWrite, Reason, Scene, Wish, Write,
+            Account, Cause, HeldId, MOST_ROUNDS, Member, Options, Outcome, Plan, PortWrite, Reason, Scene, Wish, Write,
             forecast, plan,
         },
     },
@@ -31,6 +31,8 @@ pub struct Stage {
     pub account: Account,
     pub secret: Result<Arc<Certificate>, SecretError>,
     pub age: Duration,
+    pub cause: Cause,
+    pub members_at_start: BTreeMap<Arc<str>, Member>,
     last_id: u64,
     last_balancer: u8,
 }
@@ -99,6 +101,8 @@ impl Stage {
             account: Account { vpcs, ..Account::default() },
             secret: Ok(certificate("aa", "")),
             age: Duration::ZERO,
+            cause: Cause::Routine,
+            members_at_start: BTreeMap::new(),
             last_id: 0,
             last_balancer: 0,
         };
@@ -163,6 +167,8 @@ impl Stage {
             age: self.age,
             services: &self.others.iter().chain([&self.service]).cloned().collect(),
             members: &self.members,
+            members_at_start: &self.members_at_start,
+            cause: self.cause,
             account: &self.account,
             certificates: &wish.secrets().into_iter().map(|name| (name.into(), self.secret.clone())).collect(),
         })

@@ -1,4 +1,4 @@
-//! One turn of one Service: plan, read what the plan needs, mark the Service, write, and plan again.
+//! One reconcile of one Service: plan, read what the plan needs, mark the Service, write, and plan again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,12 +10,17 @@ use std::{
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::{State, services::Uid, witnesses, writer};
+use super::{
+    Resolver, State, Unmet,
+    services::{Pending, Uid},
+    witness, writer,
+};
 use crate::{
-    decision::load_balancers::{self as decision, MOST_ROUNDS, Need, Plan, Problem, Reason, Scene, Wish, Write},
+    decision::load_balancers::{
+        self as decision, Cause, MOST_ROUNDS, Need, Part, Plan, Problem, Reason, Scene, Urgency, Wish, Write,
+    },
     fingerprint,
     kubernetes::{Notice, Subject},
-    linode::Error,
     model::balancing::{BalancerId, Certificate, Duty, Ingress, SecretError, Service},
     telemetry::BalancerState,
 };
@@ -30,8 +35,10 @@ pub(super) struct Report {
 
 pub(super) enum Outcome {
     Gone,
-    /// The Service has changed, and the watch brings the next pass.
+    /// The Service has changed, and the watch brings the next reconcile.
     Overtaken,
+    /// The Service has changed, and its new state is here already.
+    Outdated,
     Made(Findings),
 }
 
@@ -39,8 +46,7 @@ pub(super) struct Findings {
     pub subject: Subject,
     pub state: BalancerState,
     pub problems: Vec<Problem>,
-    /// Their details are to be read.
-    pub unread: BTreeSet<BalancerId>,
+    pub unread: BTreeMap<Part, Urgency>,
     pub again_after: Option<Duration>,
     pub recheck: Option<(BalancerId, std::time::Duration)>,
     pub retry: Retry,
@@ -57,13 +63,13 @@ pub(super) enum Retry {
     Soon,
 }
 
-struct Pass<'a> {
+struct Reconcile<'a> {
     state: &'a State<'a>,
     uid: &'a Uid,
     service: Rc<Service>,
     wish: Wish,
     certificates: BTreeMap<String, Result<Arc<Certificate>, SecretError>>,
-    satisfied: BTreeSet<Need>,
+    cause: Cause,
     failures: Vec<Problem>,
     retry: Retry,
     let_go: BTreeSet<BalancerId>,
@@ -76,58 +82,56 @@ pub(super) async fn run(state: &State<'_>, uid: &Uid) -> Report {
     let wish = Wish::of(&service, &state.shared.settings.rules.load_balancers);
     let secrets = if service.wants_balancer { Vec::from_iter(wish.secrets()) } else { Vec::new() };
     let certificates = state.certificates.get(uid, &service.namespace, &secrets).await;
-    let mut pass = Pass {
+    let Pending { cause, doubts } = state.services.take_pending(uid);
+    let witnesses = || state.shared.nodes.all().values().filter_map(|known| witness(&known.node)).collect();
+    let mut resolver = Resolver::new(&state.cache, &witnesses);
+    resolver.doubts = doubts;
+    let mut reconcile = Reconcile {
         state,
         uid,
         service,
         wish,
         certificates,
-        satisfied: BTreeSet::new(),
+        cause,
         failures: Vec::new(),
         retry: Retry::Never,
         let_go: BTreeSet::new(),
     };
-    let last_plan = match state.knowledge.listing() {
+    let last_plan = match state.cache.listing() {
         // The listing is retried by itself, and wakes every Service.
-        Some(Err(error)) => Some(Plan { problems: vec![read_failed(&error)], ..Plan::default() }),
-        _ => pass.rounds().await,
+        Some(Err(error)) => Some(Plan { problems: vec![Unmet::Read(error).problem()], ..Plan::default() }),
+        _ => reconcile.rounds(&mut resolver).await,
     };
-    let outcome = match last_plan {
-        _ if state.services.get(uid).is_none() => Outcome::Gone,
-        Some(plan) => Outcome::Made(pass.findings(plan)),
-        None => Outcome::Overtaken,
+    // The cause lasts for as long as a read is awaited for it.
+    let is_awaiting = |plan: &Plan| plan.unread.values().any(|urgency| *urgency != Urgency::Background);
+    let cause = if last_plan.as_ref().is_none_or(is_awaiting) { reconcile.cause } else { Cause::Routine };
+    state.services.add_pending(uid, Pending { cause, doubts: resolver.doubts });
+    let outcome = match (state.services.get(uid), last_plan) {
+        (None, _) => Outcome::Gone,
+        (_, Some(plan)) => Outcome::Made(reconcile.findings(plan)),
+        (Some(latest), None) if latest == reconcile.service => Outcome::Overtaken,
+        (Some(_), None) => Outcome::Outdated,
     };
-    Report { outcome, let_go: pass.let_go }
+    Report { outcome, let_go: reconcile.let_go }
 }
 
-fn read_failed(error: &Error) -> Problem {
-    Problem::new(Reason::LinodeRequestFailed, format!("cannot read from Linode: {error}"))
-}
-
-impl Pass<'_> {
+impl Reconcile<'_> {
     /// Returns the last plan, or `None` if the Service has changed meanwhile.
-    async fn rounds(&mut self) -> Option<Plan> {
+    async fn rounds(&mut self, resolver: &mut Resolver<'_>) -> Option<Plan> {
+        self.state.cache.recall(&self.service.marks.record);
         let mut rounds = 0;
         loop {
-            let mut plan = self.plan()?;
-            let doubts = self.state.services.doubts(self.uid);
-            let unmet = plan.needs.union(&doubts).find(|need| !self.satisfied.contains(need)).copied();
-            match unmet {
-                Some(_) if !self.failures.is_empty() => return Some(plan),
-                Some(need) => {
-                    if self.satisfy(need, &plan).await {
-                        continue;
-                    }
-                    // The backends of a NodeBalancer that is beyond doubt follow the Nodes all the same.
-                    plan = self.plan()?;
-                    if plan.balancer.is_some() && plan.balancer == self.service.marks.record.id {
-                        plan.chains.retain(|chain| chain.iter().all(Write::is_routine));
-                        self.write(&plan).await;
-                    }
-                    return self.plan();
+            // After a failed write, only the marks are brought up to date. Further reads wait for the backoff.
+            if !self.failures.is_empty() {
+                let plan = self.plan()?;
+                if resolver.first_unmet(&plan).is_some() {
+                    return Some(plan);
                 }
-                None => {}
             }
+            let mut plan = match resolver.resolve(&self.service, || self.plan()).await {
+                Ok(plan) => plan?,
+                Err(unmet) => return self.follow_nodes_only(&unmet, resolver).await,
+            };
             let must_mark = plan.marks != self.service.marks && !self.is_held_back(&mut plan);
             if must_mark && !self.mark(&plan).await? {
                 return Some(plan);
@@ -141,7 +145,7 @@ impl Pass<'_> {
                 self.fail(problem, Retry::Patiently);
                 return Some(plan);
             }
-            self.write(&plan).await;
+            self.write(&plan, resolver).await;
         }
     }
 
@@ -149,16 +153,19 @@ impl Pass<'_> {
         let state = self.state;
         state.services.get(self.uid).filter(|latest| **latest == *self.service)?;
         if let Some(id) = self.service.marks.record.id {
-            state.knowledge.account_mut().recognize(id, self.certificates.values().flatten().map(|it| &**it));
+            state.cache.account_mut().recognize(id, self.certificates.values().flatten().map(|it| &**it));
         }
+        let members = state.members.borrow();
         Some(decision::plan(&Scene {
             service: &self.service,
             wish: &self.wish,
             options: &state.shared.settings.rules.load_balancers,
             age: state.services.age(self.uid),
             services: &state.services.directory(),
-            members: &state.members.borrow().0,
-            account: &state.knowledge.account(),
+            members: &members.now,
+            members_at_start: &members.at_start,
+            cause: self.cause,
+            account: &state.cache.account(),
             certificates: &self.certificates,
         }))
     }
@@ -176,35 +183,15 @@ impl Pass<'_> {
         true
     }
 
-    async fn satisfy(&mut self, need: Need, plan: &Plan) -> bool {
-        let result = match need {
-            Need::Witness => self.witness(!self.satisfied.is_empty()).await,
-            // An API that has lost everything may recover at any time, so an absence needs a witness on both sides.
-            Need::Search if plan.needs.contains(&Need::Witness) => match self.witness(true).await {
-                Ok(()) => self.read(need, plan).await,
-                refusal => refusal,
-            },
-            _ => self.read(need, plan).await,
-        };
-        if let Err(problem) = result {
-            self.fail(problem, Retry::Soon);
-            return false;
+    /// The backends of a NodeBalancer that is beyond doubt follow the Nodes, even when a read has failed.
+    async fn follow_nodes_only(&mut self, unmet: &Unmet, resolver: &mut Resolver<'_>) -> Option<Plan> {
+        self.fail(unmet.problem(), Retry::Soon);
+        let mut plan = self.plan()?;
+        if plan.balancer.is_some() && plan.balancer == self.service.marks.record.id {
+            plan.chains.retain(|chain| chain.iter().all(Write::is_routine));
+            self.write(&plan, resolver).await;
         }
-        self.satisfied.remove(&Need::Witness);
-        self.satisfied.insert(need);
-        self.state.services.set_doubt(self.uid, need, false);
-        true
-    }
-
-    async fn read(&self, need: Need, plan: &Plan) -> Result<(), Problem> {
-        let result = self.state.knowledge.satisfy(need, &self.service, &plan.involved).await;
-        result.map_err(|error| read_failed(&error))
-    }
-
-    async fn witness(&self, fresh: bool) -> Result<(), Problem> {
-        let nodes = &self.state.shared.nodes;
-        let candidates = || witnesses(nodes.all().values().map(|known| (&*known.node, &known.standing)));
-        self.state.witness.confirm(fresh, candidates).await
+        self.plan()
     }
 
     /// Returns whether it worked, or `None` if the Service has changed meanwhile.
@@ -240,13 +227,12 @@ impl Pass<'_> {
         self.state.shared.recorder.record(Notice::warning(self.subject(), reason, note));
     }
 
-    async fn write(&mut self, plan: &Plan) {
+    async fn write(&mut self, plan: &Plan, resolver: &mut Resolver<'_>) {
         let chains = plan.chains.iter().map(|chain| writer::carry_out(self.state, &self.service, chain));
         let failures: Vec<Vec<_>> = stream::iter(chains).buffered(CONCURRENT_CHAINS).collect().await;
         let mut writes = plan.chains.iter().flatten();
         if failures.iter().all(Vec::is_empty) && writes.any(|write| matches!(write, Write::Delete(_))) {
-            // Linode has confirmed the deletion, which says more than any search or witness could.
-            self.satisfied.extend([Need::Balancers, Need::Search, Need::Witness]);
+            resolver.note_deletion();
         }
         for failure in failures.into_iter().flatten() {
             let retry = match plan.balancer {
@@ -256,14 +242,14 @@ impl Pass<'_> {
             };
             self.fail(failure.problem, retry);
             for need in failure.doubts {
-                self.satisfied.remove(&need);
-                self.state.services.set_doubt(self.uid, need, true);
+                resolver.doubt(need);
             }
         }
     }
 
     fn fail(&mut self, problem: Problem, retry: Retry) {
         self.failures.push(problem);
+        self.cause = self.cause.min(Cause::Drift);
         self.retry = self.retry.max(retry);
     }
 
@@ -287,8 +273,8 @@ impl Pass<'_> {
             plan.awaits_silent_change || plan.needs.contains(&Need::Vpcs) || plan.problems.iter().any(is_unannounced);
         let retry = self.retry.max(if is_waiting { Retry::Patiently } else { Retry::Never });
         plan.problems.extend(self.failures.iter().take(FAILURES_SHOWN).cloned());
-        let unreadable = plan.unread.iter().filter_map(|id| self.state.knowledge.failure(*id));
-        plan.problems.extend(unreadable.map(|error| read_failed(&error)));
+        let unreadable = plan.unread.keys().find_map(|part| self.state.cache.failure(part.balancer()));
+        plan.problems.extend(unreadable.map(|error| Unmet::Read(error).problem()));
         let state = if !self.service.wants_balancer && self.service.duty == Duty::Manage {
             BalancerState::Deleting
         } else if self.service.marks.ingress.is_empty() {
