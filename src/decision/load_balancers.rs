@@ -39,7 +39,7 @@ mod write;
 use crate::model::balancing::Path;
 pub use account::{Account, Outcome};
 pub use annotations::{Setting, settings};
-pub use directory::{Directory, named_id};
+pub use directory::{Directory, named_firewall, named_id};
 pub use forecast::forecast;
 pub use keys::is_stray_key;
 pub use member::Member;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::Cache;
 use crate::{
-    decision::load_balancers::{Need, Plan, Problem, Reason, labels},
+    decision::load_balancers::{Need, Plan, Problem, Reason, labels, named_firewall},
     inventory::Stamp,
     linode::{Bucket, Error, Lane, Turn},
     model::{
@@ -188,6 +188,7 @@ impl<'a> Resolver<'a> {
     pub async fn read_firewalls(&self, service: &Service, balancers: &BTreeSet<BalancerId>) -> Result<(), Error> {
         let cache = self.cache;
         let mut unread = service.marks.record.own_firewalls.clone();
+        unread.extend(named_firewall(service).filter(|id| !cache.account().firewalls.contains_key(id)));
         unread
             .extend(cache.account().firewalls.values().filter(|it| labels::is_for(&it.label, service)).map(|it| it.id));
         let exists = |id: &BalancerId| cache.account().balancers.contains_key(id);

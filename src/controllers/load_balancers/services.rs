@@ -127,6 +127,7 @@ impl Services {
         if let Some(before) = before.filter(|before| before.wants_balancer && before.marks.finalizer)
             && (before.duty, now.duty) == (Duty::Manage, Duty::Manage)
             && !now.wants_balancer
+            && !now.marks.finalizer
             && now.marks.void_record.is_some()
         {
             self.vanish(&now, before.marks.clone());

@@ -29,6 +29,10 @@ pub(super) fn create(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Pl
     let firewall = match goal {
         Goal::Unknown | Goal::Open => None,
         Goal::Users(id) => {
+            // It may be another Service's own.
+            if !scene.account.firewalls.contains_key(&id) {
+                plan.needs.insert(Need::Firewalls);
+            }
             plan.marks.record.attached_firewalls.insert(id);
             Some(FirewallRef::Existing(id))
         }

@@ -38,6 +38,11 @@ pub fn named_id(service: &Service) -> Option<BalancerId> {
     annotations::id(service.annotations.get("nodebalancer-id")?.trim()).ok().map(BalancerId)
 }
 
+/// The value of `firewall-id`.
+pub fn named_firewall(service: &Service) -> Option<FirewallId> {
+    annotations::id(service.annotations.get("firewall-id")?.trim()).ok().map(FirewallId)
+}
+
 fn handles(service: &Service) -> Vec<Handle> {
     let mut handles = Vec::from_iter(service.ports.iter().filter_map(|port| port.node_port).map(Handle::NodePort));
     if !service.concerns_balancers() {

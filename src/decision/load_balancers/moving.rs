@@ -25,6 +25,8 @@ pub(super) fn advance(scene: &Scene<'_>, ownership: &Ownership<'_>, target: Held
     if plan.writes().any(Write::concerns_firewall) {
         return;
     }
+    // Its firewall may be newer than the last listing, since nothing followed its events before it was adopted.
+    plan.needs.insert(Need::Firewalls);
     let earlier_chains = plan.chains.len();
     let all_open = serving::converge(scene, ownership, target, plan);
     let record = &mut plan.marks.record;

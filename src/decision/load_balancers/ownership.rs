@@ -63,6 +63,8 @@ impl<'a> Ownership<'a> {
             return None;
         }
         plan.involved.extend(claims.in_status.iter().map(|balancer| balancer.id).chain(claims.copied));
+        let is_status_unknown =
+            !service.marks.ingress.is_empty() && claims.in_status.is_empty() && claims.copied.is_none();
         let lost = settle_status(scene, &mut claims, plan)?;
 
         let mut ownership = Self::holding(scene, &claims);
@@ -70,6 +72,10 @@ impl<'a> Ownership<'a> {
         let has_begun = service.marks.finalizer || !service.marks.ingress.is_empty();
         if has_begun && ownership.held().next().is_none() && lost.is_none() {
             plan.needs.insert(Need::Search);
+        }
+        // The record counts only unless the status names another NodeBalancer, which may be missing from the listing.
+        if is_status_unknown && ownership.held().next().is_some() {
+            plan.needs.extend([Need::Search, Need::Witness]);
         }
         plan.involved.extend(ownership.held().map(|balancer| balancer.id));
         if service.wants_balancer {

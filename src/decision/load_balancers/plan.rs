@@ -146,6 +146,7 @@ fn confirm_absences(scene: &Scene<'_>, plan: &mut Plan) {
     let (service, account) = (scene.service, scene.account);
     let record = &service.marks.record;
     plan.involved.extend(record.balancers().chain(scene.wish.named.filter(|_| service.wants_balancer)));
+    plan.involved.extend(service.copied_id());
     if plan.involved.iter().any(|id| !account.balancers.contains_key(id)) {
         plan.needs.insert(Need::Balancers);
     }

@@ -101,7 +101,12 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
             }
             let mut update = on_port(port.key, ports::updating(&spec, config, backend_writes));
             read_back::drop_repeats(scene.account, &mut update, &mut plan.problems);
-            updates.push(update);
+            // A port that a target already has does not lead to the Service yet, so its backends open it.
+            if ownership.target != Some(balancer) {
+                updates.push(update);
+            } else if may_open && !update.is_empty() {
+                openings.push(update);
+            }
         } else if let Some(spec) = ports::new_spec(scene, port, balancer.kind, &mut plan.problems)
             && let Some(node_port) = port.node_port.filter(|_| may_open)
         {

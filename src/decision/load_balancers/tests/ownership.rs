@@ -415,3 +415,48 @@ fn another_services_own_firewall_is_not_attached() {
     stage.assert_problem(Reason::FirewallNotApplied, "the Service behind NodeBalancer 1");
     assert_eq!(stage.settle(), NOTHING);
 }
+
+#[test]
+fn a_port_that_the_target_already_has_gets_our_backends_only_behind_the_firewall() {
+    let mut stage = Stage::serving(&["80"], &[]);
+    stage.set_backends(&[("192.168.9.9:8080", Seen::Reported(Health::Down))]);
+    stage.replace_service().set_ports(&["80"]).annotate("nodebalancer-id", "1").annotate("firewall-acl", OFFICE);
+    let adoption = stage.plan();
+    stage.service.marks = adoption.marks.clone();
+    adoption.writes().for_each(|write| stage.apply(write));
+
+    let plan = stage.plan();
+    let [chain] = &plan.chains[..] else { panic!("they do not wait for each other: {:?}", stage.writes()) };
+    assert!(chain[0].concerns_firewall() && !chain.last().unwrap().concerns_firewall(), "{:?}", stage.writes());
+    assert_eq!(stage.annotate("firewall-acl", "{").writes(), NOTHING);
+}
+
+#[test]
+fn an_address_that_the_listing_lacks_is_searched_for_before_the_record_counts() {
+    for wants_balancer in [true, false] {
+        let mut stage = Stage::serving(&["80"], &[]);
+        stage.add_balancer(5);
+        stage.publish(5).account.forget(BalancerId(5));
+        stage.service.wants_balancer = wants_balancer;
+        assert!(stage.plan().needs.is_superset(&[Need::Search, Need::Witness].into()));
+    }
+}
+
+#[test]
+fn the_original_of_a_copy_is_read_before_its_address_is_called_another_controllers() {
+    let mut stage = Stage::serving(&["80"], &[]);
+    let Marks { hint, ingress, .. } = stage.service.marks.clone();
+    stage.replace_service().service.marks = Marks { hint, ingress, ..Marks::default() };
+    stage.account.forget(BalancerId(1));
+    let plan = stage.plan();
+    assert!(plan.needs.contains(&Need::Balancers) && plan.involved.contains(&BalancerId(1)));
+}
+
+#[test]
+fn a_firewall_that_the_listing_may_lack_is_read_before_a_creation_or_a_move() {
+    assert!(Stage::new(&["80"], &[("firewall-id", "7")]).plan().needs.contains(&Need::Firewalls));
+
+    let mut stage = Stage::serving(&["80"], &[]);
+    stage.add_balancer(5).tags = vec![OWN_TAG.into()];
+    assert!(stage.annotate("nodebalancer-id", "5").plan().needs.contains(&Need::Firewalls));
+}
