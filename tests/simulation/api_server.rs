@@ -12,6 +12,7 @@ mod write;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::Value;
+pub use store::merged;
 use store::{Key, Store};
 pub use write::Write;
 
@@ -43,6 +44,11 @@ impl ApiServer {
 
     pub fn take_writes(&self) -> Vec<Write> {
         std::mem::take(&mut self.writes.lock().expect("no holder panics"))
+    }
+
+    /// How many changes, by anyone and to anything but Events, have left an object that `counts`.
+    pub fn changes(&self, counts: impl Fn(&Value) -> bool) -> usize {
+        self.store().history.iter().filter(|it| it.collection != "events" && counts(&it.object)).count()
     }
 
     /// `collection` is a plural such as `nodes`. All namespaces, by namespace and name.

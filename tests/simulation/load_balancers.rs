@@ -1,46 +1,74 @@
-//! The topic of NodeBalancers: Services and Nodes come, change and go, and somebody edits the account by hand.
+//! The topic of NodeBalancers: Services come, change, move and go in an account that they share with strangers.
 
-use std::{collections::BTreeSet, time::Duration};
+mod always;
+mod in_the_end;
+mod neighbours;
+mod operations;
+mod service;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::mpsc::Receiver,
+    time::Duration,
+};
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use neighbours::Neighbours;
+use service::{Service, Story};
 
 use crate::{
     api_server::Write,
-    support::{
-        Instance, NodeFixture, seconds,
-        services::{ENABLED, Ledger, Order},
-    },
+    support::{Instance, NodeFixture, linode::Budget, seconds, services::ENABLED},
     topic::{Topic, Unsettled},
     trace,
-    weather::Trouble,
     world::World,
 };
 
-/// Three polls of the feed, and the reads and writes that follow.
+/// Three polls of the feed or one of the Secrets, and the reads and writes that follow.
 const LIMIT: Duration = seconds(30);
 /// The paged budget of one minute does not always cover an episode's reads.
 const BUDGET_WINDOW: Duration = seconds(62);
-const MOST_NODES: usize = 16;
 
-#[derive(Default)]
 pub struct LoadBalancers {
-    ledger: Ledger,
+    /// Every one that there has been, by serial number.
+    services: Vec<Service>,
+    neighbours: Neighbours,
+    /// The Service for which a NodeBalancer was made or last published.
+    holders: BTreeMap<u64, usize>,
+    /// NodeBalancers that are promised to a Service, and must not be deleted before it has them.
+    promised: BTreeSet<u64>,
+    /// The NodeBalancers and firewalls that nobody here may write to.
+    untouchable: BTreeSet<u64>,
+    /// Whether the leader may miss a deletion in this episode.
+    may_miss_deletions: bool,
+    changes: Receiver<always::Change>,
+    unchecked: Vec<always::Change>,
     nodes: BTreeSet<u64>,
-    last_id: u64,
 }
 
 impl LoadBalancers {
     pub fn new(world: &mut World) -> Self {
-        let mut topic = Self::default();
+        let neighbours = Neighbours::new(world);
+        let mut topic = Self {
+            services: vec![],
+            holders: BTreeMap::new(),
+            promised: BTreeSet::new(),
+            untouchable: neighbours.balancers.into_iter().chain(neighbours.firewalls()).collect(),
+            neighbours,
+            may_miss_deletions: true,
+            changes: always::observe(world),
+            unchecked: vec![],
+            nodes: BTreeSet::new(),
+        };
         topic.join(world);
-        topic.change_service(world);
+        for _ in 0..3 {
+            topic.create(world, |_| {});
+        }
         topic
     }
 
     fn join(&mut self, world: &mut World) {
-        self.last_id += 1;
-        let id = self.last_id;
+        let id = self.nodes.last().map_or(101, |last| last + 1);
         trace::note("BALANCE", format_args!("node-{id} joins"));
         world.linode.add(Instance::new(id).private());
         world.announce("linode_create", id);
@@ -52,100 +80,66 @@ impl LoadBalancers {
     fn leave(&mut self, world: &mut World) {
         let Some(id) = world.random.choice(Vec::from_iter(self.nodes.iter().skip(1).copied())) else { return };
         trace::note("BALANCE", format_args!("node-{id} leaves"));
-        self.nodes.remove(&id);
         world.cluster.delete("nodes", &format!("node-{id}"));
     }
-
-    fn change_service(&mut self, world: &mut World) {
-        let (name, order) = self.ledger.next_order(&mut world.random);
-        let name = format!("default/{name}");
-        match order {
-            Order::Create(service) => {
-                trace::note("BALANCE", format_args!("{name} is created: {service}"));
-                world.cluster.create("services", with_node_ports(service));
-            }
-            Order::Patch(mut patch) => {
-                trace::note("BALANCE", format_args!("{name} is patched: {patch}"));
-                // As the real API server does.
-                if patch["spec"]["type"] == "NodePort" {
-                    patch["status"] = json!({"loadBalancer": null});
-                }
-                world.cluster.patch("services", &name, &with_node_ports(patch));
-            }
-            Order::Delete => {
-                trace::note("BALANCE", format_args!("{name} is deleted"));
-                world.cluster.delete("services", &name);
-            }
-        }
-    }
-
-    /// Only while events arrive: the slow pass takes longer than an episode.
-    fn edit_by_hand(&mut self, world: &mut World) -> Option<()> {
-        let mut has_feed = !world.weather.has(Trouble::FeedDown);
-        world.linode.configure(|settings| has_feed &= settings.scopes == "*" || settings.scopes.contains("events"));
-        let balancers = world.linode.account(|account| Vec::from_iter(account.balancing.balancers.values().cloned()));
-        let balancer = world.random.choice(balancers).filter(|_| has_feed)?;
-        let (config_id, config) = world.random.choice(&balancer.configs)?;
-        let whole = format!("/nodebalancers/{}", balancer.id);
-        let port = format!("{whole}/configs/{config_id}");
-        let (method, path, body) = match world.random.u8(..5) {
-            0 => {
-                self.ledger.allow_another(&balancer);
-                ("DELETE", whole, Value::Null)
-            }
-            1 => ("DELETE", port, Value::Null),
-            2 => ("DELETE", format!("{port}/nodes/{}", world.random.choice(config.nodes.keys())?), Value::Null),
-            3 => ("POST", format!("{port}/nodes"), json!({"address": "192.168.250.1:1", "label": "stray"})),
-            _ => ("PUT", port, json!({"algorithm": "source"})),
-        };
-        trace::note("BALANCE", format_args!("someone sends {method} {path}"));
-        world.linode.account(|account| account.edit(method, &path, &body));
-        Some(())
-    }
-}
-
-fn with_node_ports(mut service: Value) -> Value {
-    for port in service.pointer_mut("/spec/ports").and_then(Value::as_array_mut).into_iter().flatten() {
-        port["nodePort"] = json!(port["port"].as_u64().map(|number| 30_000 + number));
-    }
-    service
 }
 
 impl Topic for LoadBalancers {
-    fn flags(&mut self, _: &mut World) -> Vec<String> {
-        vec![ENABLED.into()]
+    fn flags(&mut self, world: &mut World) -> Vec<String> {
+        self.may_miss_deletions = true;
+        for service in self.services.iter_mut().filter(|service| service.story == Story::Vanished) {
+            service.may_leak = true;
+        }
+        if world.chance(50) {
+            self.run_other_controller(world);
+        }
+        let shared_ips = self.neighbours.has_shared_ips.then_some("--load-balancer-type=cilium-bgp");
+        [ENABLED].into_iter().chain(shared_ips).map(String::from).collect()
+    }
+
+    fn begin(&mut self, world: &mut World) {
+        self.may_miss_deletions = !world.weather.is_calm();
+        for service in &mut self.services {
+            if service.story == Story::HandedOver {
+                self.untouchable.extend(service.balancer);
+            }
+            service.settle();
+        }
+        if world.chance(25) {
+            self.hand_over(world);
+        }
     }
 
     fn act(&mut self, world: &mut World) {
         match world.random.u8(..12) {
-            0 | 1 if self.nodes.len() < MOST_NODES => {
-                for _ in 0..if world.chance(30) { 6 } else { 1 } {
-                    self.join(world);
-                }
-            }
-            0..3 => self.leave(world),
-            3 | 4 => _ = self.edit_by_hand(world),
-            _ => self.change_service(world),
+            0 => self.join(world),
+            1 => self.leave(world),
+            _ => self.operate(world),
         }
     }
 
-    fn check_write(&mut self, world: &World, _: &Write) -> Result<()> {
-        world.linode.account(|account| self.ledger.check(&account.balancing))
+    fn finish(&mut self, world: &mut World) {
+        for service in self.services.iter_mut().filter(|service| service.story == Story::Stuck) {
+            if world.chance(40) {
+                service.delete(world);
+            } else {
+                service.call_off(world);
+            }
+        }
+    }
+
+    fn check_write(&mut self, _: &World, write: &Write) -> Result<()> {
+        if write.collection == "services" { self.check_service_write(write) } else { Ok(()) }
+    }
+
+    fn check_account(&mut self, _: &World) -> Result<()> {
+        self.receive_changes()?;
+        std::mem::take(&mut self.unchecked).iter().try_for_each(|change| self.check_change(change))
     }
 
     fn unsettled(&self, world: &World) -> Vec<Unsettled> {
-        let services = world.cluster.list("services");
-        let services = Vec::from_iter(services.iter().map(|service| &**service));
-        let backends = self.nodes.iter().map(|id| Instance::private_ipv4(*id)).collect();
-        let paged = world.linode.count(|request| {
-            request.budget == crate::support::linode::Budget::Paged && request.at.elapsed() < 2 * BUDGET_WINDOW
-        });
+        let paged = world.linode.count(|it| it.budget == Budget::Paged && it.at.elapsed() < 2 * BUDGET_WINDOW);
         let limit = if paged > 150 { LIMIT + BUDGET_WINDOW } else { LIMIT };
-        let faults = world.linode.account(|account| {
-            let mut faults = self.ledger.unsettled(&account.balancing, &services, &backends);
-            faults.extend(self.ledger.check(&account.balancing).err().map(|error| error.to_string()));
-            faults
-        });
-        faults.into_iter().map(|what| Unsettled { what, limit }).collect()
+        self.faults(world).into_iter().map(|what| Unsettled { what, limit }).collect()
     }
 }

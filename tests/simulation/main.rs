@@ -63,7 +63,7 @@ fn pod_cidrs_are_never_shared_and_end_up_routed() {
 }
 
 #[test]
-fn each_service_has_one_load_balancer_that_is_never_open_or_left_behind() {
+fn services_keep_their_addresses_and_touch_only_their_own() {
     seeds::check(20, |world| vec![Box::new(load_balancers::LoadBalancers::new(world))]);
 }
 

@@ -8,7 +8,10 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     leader::Term,
-    support::{linode::Budget, seconds},
+    support::{
+        linode::{Budget, Request},
+        seconds,
+    },
     topic::{Topic, Topics},
     trace,
     weather::{BACKOFF, Trouble},
@@ -18,6 +21,8 @@ use crate::{
 const EPISODES: usize = 6;
 /// How long all must stay right, so that a late reply has its chance to do harm.
 const STAYS_SETTLED: Duration = seconds(10);
+/// Longer than the interval at which instances are read again.
+const REST: Duration = seconds(330);
 const LEASE_DURATION: Duration = seconds(15);
 /// The documented pace at which interfaces are read again, in case the feed missed a change.
 const ROTATION: Duration = seconds(20);
@@ -27,7 +32,9 @@ pub struct Run {
     world: World,
     topics: Vec<Box<dyn Topic>>,
     term: Option<Term>,
+    flags: Vec<String>,
     has_feed: bool,
+    has_learned_low_limit: bool,
     /// What this episode's troubles add to every limit.
     allowance: Duration,
 }
@@ -47,7 +54,15 @@ impl Run {
             world.linode.configure(|settings| settings.scopes = scopes.join(" "));
         }
         let topics = topics(&mut world);
-        Ok(Self { world, topics, term: None, has_feed: withheld != Some("events"), allowance: Duration::ZERO })
+        Ok(Self {
+            world,
+            topics,
+            term: None,
+            flags: vec![],
+            has_learned_low_limit: false,
+            has_feed: withheld != Some("events"),
+            allowance: Duration::ZERO,
+        })
     }
 
     pub async fn all(mut self) -> Result<()> {
@@ -57,6 +72,24 @@ impl Run {
             let outcome = self.episode(&troubles).await;
             outcome.with_context(|| format!("episode {episode}, {troubles:?}"))?;
         }
+        self.rest().await
+    }
+
+    /// Neither time nor a new leader is a reason to write.
+    async fn rest(&mut self) -> Result<()> {
+        // A new leader fences off its predecessor's writes to each Node that still waits for a pod CIDR.
+        let is_fenced = |node: &serde_json::Value| {
+            node["metadata"]["annotations"]["node.k8s.linode.com/pod-cidr-fence"].is_string()
+                && node["spec"]["podCIDRs"].is_null()
+        };
+        let writes = |world: &World| world.linode.count(Request::is_write) + world.cluster.changes(|it| !is_fenced(it));
+        self.pass(BACKOFF).await?;
+        trace::note("EPISODE", "all is at rest");
+        let before = writes(&self.world);
+        self.term.take().context("no term has begun")?.stop().await?;
+        self.start_term(Duration::ZERO);
+        self.pass(REST).await?;
+        ensure!(writes(&self.world) == before, "something was written at rest");
         Ok(())
     }
 
@@ -113,7 +146,9 @@ impl Run {
         for trouble in troubles {
             self.allow(trouble.allowance(unannounced));
         }
-        if !self.has_feed {
+        // Without headers, the little that another program left counts as the limit, and grows back slowly.
+        self.has_learned_low_limit |= troubles.contains(&Trouble::BudgetSpent) && !self.world.reports_limits();
+        if !self.has_feed || self.has_learned_low_limit {
             self.allow(unannounced);
         }
         trace::note("EPISODE", format_args!("the operations end; limits are {:?} longer", self.allowance));
@@ -164,12 +199,16 @@ impl Run {
         }
         self.check_writes()?;
         self.allow(gap);
-        let mut flags = vec![format!("--node-status-update-frequency={}s", self.world.refresh_interval.as_secs())];
+        self.flags = vec![format!("--node-status-update-frequency={}s", self.world.refresh_interval.as_secs())];
         for topic in &mut self.topics {
-            flags.extend(topic.flags(&mut self.world));
+            self.flags.extend(topic.flags(&mut self.world));
         }
-        self.term = Some(Term::start(gap, flags, self.world.token_file(), self.world.link()));
+        self.start_term(gap);
         Ok(())
+    }
+
+    fn start_term(&mut self, after: Duration) {
+        self.term = Some(Term::start(after, self.flags.clone(), self.world.token_file(), self.world.link()));
     }
 
     async fn pass(&mut self, time: Duration) -> Result<()> {
@@ -187,7 +226,7 @@ impl Run {
                 topic.check_write(&self.world, &write).with_context(|| write.to_string())?;
             }
         }
-        Ok(())
+        self.topics.iter_mut().try_for_each(|topic| topic.check_account(&self.world))
     }
 
     async fn settle(&mut self) -> Result<()> {

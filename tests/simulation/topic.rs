@@ -25,6 +25,11 @@ pub trait Topic {
     /// What must always hold. Sees each write of the controllers that the API server accepts, before the next `act`.
     fn check_write(&mut self, world: &World, write: &Write) -> Result<()>;
 
+    /// The same for the account, after the writes to the cluster have been checked.
+    fn check_account(&mut self, _world: &World) -> Result<()> {
+        Ok(())
+    }
+
     /// What must hold in the end, and does not yet. Asked every second once the operations are over.
     fn unsettled(&self, world: &World) -> Vec<Unsettled>;
 }

@@ -85,6 +85,10 @@ impl Weather {
         self.state().troubles.contains(&trouble)
     }
 
+    pub fn is_calm(&self) -> bool {
+        self.state().troubles.is_empty()
+    }
+
     /// Whether the trouble is in force and hits this time.
     pub fn strikes(&self, trouble: Trouble, percent: u64) -> bool {
         self.has(trouble) && self.below(100) < percent

@@ -68,6 +68,12 @@ impl World {
         self.linode.fail(move |request| transport::fault(&weather, request).filter(|fault| !is_throttling(fault)));
     }
 
+    pub fn reports_limits(&self) -> bool {
+        let mut reports_limits = false;
+        self.linode.configure(|settings| reports_limits = settings.reports_limits);
+        reports_limits
+    }
+
     pub fn link(&self) -> Link {
         let Self { linode, cluster, weather, calendar, .. } = self;
         Link { linode: linode.clone(), cluster: cluster.clone(), weather: weather.clone(), calendar: *calendar }
@@ -75,6 +81,13 @@ impl World {
 
     pub fn chance(&mut self, percent: u8) -> bool {
         self.random.u8(..100) < percent
+    }
+
+    /// Whether the controllers can read Linode's events in this episode.
+    pub fn has_feed(&self) -> bool {
+        let mut may_read = false;
+        self.linode.configure(|settings| may_read = settings.scopes == "*" || settings.scopes.contains("events"));
+        may_read && !self.weather.has(Trouble::FeedDown)
     }
 
     pub fn token_file(&self) -> PathBuf {

@@ -56,6 +56,8 @@ pub struct Backend {
     pub label: String,
     pub weight: u64,
     pub mode: String,
+    /// Otherwise its status is `Unknown`.
+    pub is_up: bool,
 }
 
 impl Balancing {

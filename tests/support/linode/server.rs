@@ -41,11 +41,13 @@ impl Default for Settings {
 }
 
 type Hook = Box<dyn FnMut(&Request, &mut Account) -> Option<Fault> + Send>;
+type Wrapper = Box<dyn FnMut(&Request, &mut Account, &mut dyn FnMut(&mut Account) -> bool) + Send>;
 
 pub(super) struct State {
     pub settings: Settings,
     pub account: Account,
     pub hook: Option<Hook>,
+    pub around_writes: Option<Wrapper>,
     pub log: Vec<Request>,
     pub throttled: usize,
     window_end: Timestamp,
@@ -59,6 +61,7 @@ impl State {
             settings: Settings::default(),
             account: Account::new(calendar),
             hook: None,
+            around_writes: None,
             log: vec![],
             throttled: 0,
             window_end: Timestamp::UNIX_EPOCH,
@@ -112,7 +115,7 @@ impl State {
         } else if scope.as_ref().is_some_and(|scope| !self.has_scope(scope)) {
             Reply::error(401, "Your OAuth token is not authorized to use this endpoint.")
         } else if let Some(route) = route {
-            route.reply(request, &mut self.account, &self.settings)
+            self.route(route, request)
         } else if request.is_write() {
             Reply::error(405, "Method not allowed")
         } else {
@@ -133,6 +136,17 @@ impl State {
                 .retain(|(name, _)| !name.starts_with("X-RateLimit") && (is_throttled || *name != "Retry-After"));
         }
         reply
+    }
+
+    fn route(&mut self, route: &Route, request: &Request) -> Reply {
+        let Some(wrapper) = self.around_writes.as_mut().filter(|_| request.is_write()) else {
+            return route.reply(request, &mut self.account, &self.settings);
+        };
+        let mut reply = None;
+        wrapper(request, &mut self.account, &mut |account| {
+            reply.insert(route.reply(request, account, &self.settings)).status == 200
+        });
+        reply.expect("the wrapper makes the write")
     }
 
     fn has_scope(&self, needed: &str) -> bool {

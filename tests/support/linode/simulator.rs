@@ -85,6 +85,14 @@ impl Simulator {
         self.state().hook = Some(Box::new(hook));
     }
 
+    /// Hands `wrapper` each later write, as a function that it must call and that tells whether the write was accepted.
+    pub fn around_writes(
+        &self,
+        wrapper: impl FnMut(&Request, &mut Account, &mut dyn FnMut(&mut Account) -> bool) + Send + 'static,
+    ) {
+        self.state().around_writes = Some(Box::new(wrapper));
+    }
+
     /// Removes the hook.
     pub fn heal(&self) {
         self.state().hook = None;

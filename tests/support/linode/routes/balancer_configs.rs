@@ -61,7 +61,7 @@ fn backend_link(balancer: &Balancer) -> Option<&Value> {
 fn node_row(balancer: &Balancer, id: u64, node: &Backend) -> Value {
     json!({
         "id": id, "address": node.address, "label": node.label, "weight": node.weight, "mode": node.mode,
-        "status": "Unknown", "vpc_config_id": backend_link(balancer).map(|link| &link["id"]),
+        "status": if node.is_up { "UP" } else { "Unknown" }, "vpc_config_id": backend_link(balancer).map(|link| &link["id"]),
     })
 }
 
@@ -209,6 +209,7 @@ fn node(balancer: &Balancer, config: &Config, before: Option<&Backend>, fields: 
         label: field("label", before.map(|node| &node.label), ""),
         mode: field("mode", before.map(|node| &node.mode), if config.is_udp() { "none" } else { "accept" }),
         weight: fields["weight"].as_u64().or(before.map(|node| node.weight)).unwrap_or(50),
+        is_up: false,
     };
     let address: SocketAddr = node.address.parse().map_err(|_| "Must be in address:port format")?;
     require(is_label(&node.label, "-_."), "Label must be 3-32 characters")?;
