@@ -18,7 +18,7 @@ use super::note;
 use crate::{kubernetes, settings::values};
 
 const OUR_NAME: &str = env!("CARGO_PKG_NAME");
-const GO_NAME: &str = "linode-cloud-controller-manager";
+pub const GO_NAME: &str = "linode-cloud-controller-manager";
 const GO_CHART_CONTAINER: &str = "ccm-linode";
 
 #[derive(Debug, thiserror::Error)]

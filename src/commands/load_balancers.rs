@@ -1,9 +1,11 @@
 //! The NodeBalancers in `plan`, and `explain service/NAMESPACE/NAME`. They plan as the controller does, and only read.
 
 mod explanation;
+mod row;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -14,7 +16,7 @@ use futures::{StreamExt, stream};
 use super::{
     Format, Output,
     dry_run::{DryRun, Error},
-    section::{Action, Row, Section},
+    section::{Action, Orphan, Row, Section},
 };
 use crate::{
     controllers::{
@@ -22,10 +24,13 @@ use crate::{
         load_balancers::{Cache, Resolver, Unmet, certificates_of, member, witness},
         node::Assessment,
     },
-    decision::load_balancers::{self as decision, Cause, Directory, Member, Plan, Scene, Wish, Write},
+    decision::load_balancers::{self as decision, Cause, Directory, GoCcm, Harm, Member, Plan, Scene, Wish},
     kubernetes,
     linode::{self, Lane},
-    model::{InstanceId, balancing::Service},
+    model::{
+        InstanceId,
+        balancing::{Certificate, SecretError, Service},
+    },
     stderr,
 };
 
@@ -59,23 +64,31 @@ impl<'a> Preview<'a> {
         })
     }
 
+    fn with_scene<T>(
+        &self,
+        service: &Service,
+        wish: &Wish,
+        certificates: &BTreeMap<String, Result<Arc<Certificate>, SecretError>>,
+        decide: impl FnOnce(&Scene<'_>) -> T,
+    ) -> T {
+        decide(&Scene {
+            service,
+            wish,
+            options: &self.run.rules.load_balancers,
+            age: Duration::ZERO,
+            services: &self.services,
+            members: &self.members,
+            members_at_start: &self.members,
+            cause: Cause::Routine,
+            account: &self.cache.account(),
+            certificates,
+        })
+    }
+
     async fn plan(&self, service: &Service, wish: &Wish) -> Result<Plan, linode::Error> {
         let secrets = wish.secrets().into_iter().filter(|_| service.wants_balancer);
         let certificates = certificates_of(&self.run.kube, &service.namespace, secrets).await;
-        let with_scene = |decide: fn(&Scene<'_>) -> Plan| {
-            decide(&Scene {
-                service,
-                wish,
-                options: &self.run.rules.load_balancers,
-                age: Duration::ZERO,
-                services: &self.services,
-                members: &self.members,
-                members_at_start: &self.members,
-                cause: Cause::Routine,
-                account: &self.cache.account(),
-                certificates: &certificates,
-            })
-        };
+        let with_scene = |decide: fn(&Scene<'_>) -> Plan| self.with_scene(service, wish, &certificates, decide);
         let witnesses = || self.witnesses.clone();
         let mut resolver = Resolver::new(&self.cache, &witnesses);
         let mut read = BTreeSet::new();
@@ -97,51 +110,37 @@ impl<'a> Preview<'a> {
         }
     }
 
-    async fn row(&self, service: &Service) -> Option<Row> {
-        let name = service.to_string();
-        let plan = match self.plan(service, &Wish::of(service, &self.run.rules.load_balancers)).await {
+    async fn assess(&self, service: &Service, go_ccm: Option<&GoCcm<'_>>) -> (Option<Row>, Vec<Harm>) {
+        let wish = Wish::of(service, &self.run.rules.load_balancers);
+        let plan = match self.plan(service, &wish).await {
             Ok(plan) => plan,
-            Err(error) => {
-                return Some(Row {
-                    name,
-                    action: Action::Error,
-                    changes: Vec::new(),
-                    problems: vec![error.to_string()],
-                });
-            }
+            Err(error) => return (Some(failure(service.to_string(), error.to_string())), Vec::new()),
         };
-        let changes = changes(service, &plan);
-        let action = if plan.writes().any(|write| matches!(write, Write::Delete(_))) {
-            Action::Delete
-        } else if plan.writes().any(|write| matches!(write, Write::Create(..))) {
-            Action::Create
-        } else if plan.has_failure() {
-            Action::Refuse
-        } else if !changes.is_empty() {
-            Action::Update
-        } else if !plan.problems.is_empty() || !plan.notices.is_empty() {
-            Action::Warn
-        } else {
-            return None;
-        };
-        Some(Row {
-            name,
-            action,
-            changes,
-            problems: plan.problems.into_iter().chain(plan.notices).map(|problem| problem.message).collect(),
-        })
+        let harms = |go_ccm| self.with_scene(service, &wish, &BTreeMap::new(), |it| decision::harms(it, &plan, go_ccm));
+        (row::of(service, &self.cache.account(), &plan), go_ccm.map(harms).unwrap_or_default())
+    }
+
+    fn orphans(&self) -> Vec<Orphan> {
+        let (account, options) = (self.cache.account(), &self.run.rules.load_balancers);
+        let mut orphans = Vec::new();
+        for balancer in decision::unnamed_balancers(&account, &self.services, options) {
+            orphans.push(Orphan {
+                name: balancer.to_string(),
+                address: balancer.ipv4,
+                kind: balancer.kind.to_string(),
+            });
+        }
+        for firewall in decision::unnamed_firewalls(&account, &self.services, options) {
+            let balancer = firewall.balancers.first().and_then(|id| account.balancers.get(id));
+            let address = balancer.and_then(|balancer| balancer.ipv4);
+            orphans.push(Orphan { name: firewall.to_string(), address, kind: "firewall".into() });
+        }
+        orphans
     }
 }
 
-/// The record and the finalizer are left out: every Service gets them, and they change nothing that it does.
-fn changes(service: &Service, plan: &Plan) -> Vec<String> {
-    let mut changes = Vec::from_iter(plan.writes().map(ToString::to_string));
-    if service.wants_balancer && plan.marks.ingress != service.marks.ingress {
-        let entries = Vec::from_iter(plan.marks.ingress.iter().map(ToString::to_string)).join(", ");
-        let mode = if plan.marks.ingress.iter().any(|entry| entry.proxy) { " with ipMode Proxy" } else { "" };
-        changes.push(format!("set the Service's status to {entries}{mode}"));
-    }
-    changes
+fn failure(name: String, error: String) -> Row {
+    Row::new(name, Action::Error, Vec::new(), vec![error])
 }
 
 /// What the controller would do for a Service that is not in the cluster.
@@ -151,29 +150,35 @@ pub async fn plan_for(run: &DryRun, service: &Service) -> Result<Plan, Error> {
     Ok(preview.plan(service, &Wish::of(service, &run.rules.load_balancers)).await?)
 }
 
-pub async fn section(run: &DryRun) -> Result<Section, Error> {
+/// Each Service that the Go CCM would harm, and how.
+type Harmed = Vec<(Rc<Service>, Vec<Harm>)>;
+
+pub async fn section(run: &DryRun, go_ccm: Option<&GoCcm<'_>>) -> Result<(Section, Harmed), Error> {
     let preview = Preview::new(run).await?;
-    let mut section = Section::new("NodeBalancers", "Service");
+    let (mut section, mut harmed) = (Section::new("NodeBalancers", "Service"), Vec::new());
     if let Err(error) = preview.cache.list(Lane::FollowUp).await {
-        let problems = vec![format!("cannot list NodeBalancers: {error}")];
-        section.rows.push(Row { name: "all Services".into(), action: Action::Error, changes: Vec::new(), problems });
-        return Ok(section);
+        section.rows.push(failure("all Services".into(), format!("cannot list NodeBalancers: {error}")));
+        return Ok((section, harmed));
     }
-    let count = preview.services.ours().count();
+    let mut services = Vec::from_iter(preview.services.ours());
+    services.sort_by_key(ToString::to_string);
+    let count = services.len();
     if count > SERVICES_PER_MINUTE {
         stderr::line(format_args!("note: under Linode's rate limit, {count} NodeBalancers take minutes to read"));
     }
-    let rows = stream::iter(preview.services.ours()).map(|service| preview.row(service)).buffered(CONCURRENT_SERVICES);
-    section.rows.extend(rows.collect::<Vec<_>>().await.into_iter().flatten());
-    section.unchanged = count - section.rows.len();
-    let account = preview.cache.account();
-    for balancer in decision::unnamed_balancers(&account, &preview.services, &run.rules.load_balancers) {
-        section.warnings.push(format!(
-            "{balancer} has this cluster's prefix and tag, and no Service names it. It is never deleted: it may be \
-             preserved, or another cluster's"
-        ));
+    let assessing = stream::iter(&services).map(|service| preview.assess(service, go_ccm));
+    let assessments: Vec<_> = assessing.buffered(CONCURRENT_SERVICES).collect().await;
+    for (service, (row, harms)) in services.into_iter().zip(assessments) {
+        section.rows.extend(row);
+        if !harms.is_empty() {
+            harmed.push((service.clone(), harms));
+        }
     }
-    Ok(section)
+    section.unchanged = count - section.rows.len();
+    for orphan in preview.orphans() {
+        section.add_orphan(orphan);
+    }
+    Ok((section, harmed))
 }
 
 /// The part after `service/`, however kubectl lets people spell that.

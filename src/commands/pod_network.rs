@@ -13,9 +13,12 @@ use crate::{
         node::{Assessment, Outcome},
         pod_network::{VpcCache, ipv6_block},
     },
-    decision::pod_network::{
-        BlockSizes, NoBlock, NoRoute, PodNetwork, Pool, Seniority,
-        routes::{Demand, Resident, Route, Router},
+    decision::{
+        Risk,
+        pod_network::{
+            BlockSizes, NoBlock, NoRoute, PodNetwork, Pool, Seniority,
+            routes::{Demand, Resident, Route, Router},
+        },
     },
     inventory::Stamp,
     linode::Lane,
@@ -144,13 +147,8 @@ async fn allocate(
         });
         let name = member.node.name.to_string();
         section.rows.push(match blocks {
-            Ok(blocks) => Row {
-                name,
-                action: Action::Create,
-                changes: vec![format!("set to {}", list(&blocks))],
-                problems: vec![],
-            },
-            Err(why) => Row { name, action: Action::Refuse, changes: vec![], problems: vec![why.message()] },
+            Ok(blocks) => Row::new(name, Action::Create, vec![format!("set to {}", list(&blocks))], vec![]),
+            Err(why) => Row::new(name, Action::Refuse, vec![], vec![why.message()]),
         });
     }
     section.rows.sort_by(|one, other| one.name.cmp(&other.name));
@@ -210,7 +208,9 @@ fn route_row(router: &Router<'_>, demands: &BTreeMap<InstanceId, Demand>, member
         _ => {}
     }
     let has_news = !changes.is_empty() || !problems.is_empty();
-    has_news.then(|| Row { name: member.node.name.to_string(), action, changes, problems })
+    let removed = plan.edits.iter().flat_map(|edit| edit.removed().collect::<Vec<_>>());
+    let risks = removed.map(|range| Risk::deletion(format!("range {range} on Linode {}", member.instance))).collect();
+    has_news.then(|| Row { risks, ..Row::new(member.node.name.to_string(), action, changes, problems) })
 }
 
 fn list(blocks: &[IpNet]) -> String {

@@ -12,8 +12,13 @@ pub const TAG: &str = "${TAG:?}";
 pub const CHART: &str = "${CHART:?}";
 pub const CHART_VERSION: &str = "${CHART_VERSION:?}";
 
-/// Each word reaches the program exactly as it is here, whoever wrote it.
+/// Each word reaches the program as it is here, but for the blanks above.
 pub fn line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    words.into_iter().map(|word| open_blanks(quote(word.as_ref()))).collect::<Vec<_>>().join(" ")
+}
+
+/// Each word reaches the program exactly as it is here, whoever wrote it.
+pub fn literal_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
@@ -34,7 +39,10 @@ fn quote(word: &str) -> String {
             other => quoted.push(other),
         }
     }
-    quoted.push('\'');
+    quoted + "'"
+}
+
+fn open_blanks(mut quoted: String) -> String {
     for blank in [REPOSITORY, TAG, CHART, CHART_VERSION] {
         quoted = quoted.replace(blank, &format!("'\"{blank}\"'"));
     }

@@ -4,6 +4,7 @@ mod image;
 mod owner;
 mod release;
 mod values_template;
+mod way_back;
 
 pub use image::Image;
 use k8s_openapi::api::core::v1::Container;
@@ -11,6 +12,8 @@ use owner::{HelmChart, HelmChartProxy, Owner};
 use release::Release;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+pub use way_back::WayBack;
+use way_back::without;
 
 use super::{
     installation::{Installation, Name, Program},
@@ -37,6 +40,14 @@ pub struct Args {
     management_context: Option<String>,
 }
 
+impl Args {
+    /// Our image may have any name, so one that is the same as `--image` is ours.
+    fn finds_go_ccm_in(&self, installation: &Installation) -> bool {
+        let is_ours = self.image.as_ref().is_some_and(|it| Some(it.to_string()) == installation.container.image);
+        installation.program == Program::Go && !is_ours
+    }
+}
+
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Switch {
@@ -59,6 +70,8 @@ struct Swap<'a> {
     image: Image,
     /// The Go CCM may not know these flags, so they come and go with the image.
     added: &'a [String],
+    /// Those that go, on the way back after the switch.
+    dropped: &'a [String],
     access: Access,
 }
 
@@ -66,14 +79,14 @@ impl Switch {
     /// `None` unless the Go CCM runs in that DaemonSet.
     pub async fn prepare(args: &Args, kube: &kube::Client, settings: &Settings, origin: &Origin) -> Option<Self> {
         let installation = &origin.installation;
-        let is_done = args.image.as_ref().is_some_and(|it| Some(it.to_string()) == installation.container.image);
-        if installation.program != Program::Go || is_done {
+        if !args.finds_go_ccm_in(installation) {
             return None;
         }
         let swap = Swap {
             installation,
             image: args.image.clone().unwrap_or_else(Image::blank),
             added: &origin.added,
+            dropped: &[],
             access: shell::pinned(&settings.access),
         };
         let mut switch = Self {
@@ -194,6 +207,13 @@ fn cautions(installation: &Installation) -> Vec<String> {
     if installation.updates_on_delete {
         cautions.push("Its updateStrategy is OnDelete, so delete each pod after either command.".into());
     }
+    cautions.extend(restorers(installation));
+    cautions
+}
+
+/// A caution for each tool that would undo a command.
+fn restorers(installation: &Installation) -> Vec<String> {
+    let mut cautions = Vec::new();
     if installation.label("app.kubernetes.io/managed-by") == Some("kops") {
         cautions.push(
             "kOps restores its own manifest on an update. Set cloudControllerManager.image, and its controllers to \
@@ -220,11 +240,19 @@ impl Swap<'_> {
         }
     }
 
+    fn keeps_flags(&self) -> bool {
+        self.added.is_empty() && self.dropped.is_empty()
+    }
+
+    fn new_arguments(&self, old: &[String]) -> Vec<String> {
+        [&without(old, self.dropped), self.added].concat()
+    }
+
     fn by_kubectl(&self) -> [Vec<String>; 2] {
         let Container { name, image, command, args, .. } = &self.installation.container;
         let daemon_set = &self.installation.name;
         let old_image = image.clone().unwrap_or_default();
-        if self.added.is_empty() && command.is_none() {
+        if self.keeps_flags() && command.is_none() {
             return [self.image.to_string(), old_image].map(|image| {
                 let words = ["set", "image", &format!("daemonset/{}", daemon_set.name), &format!("{name}={image}")];
                 [shell::kubectl(&self.access), vec![format!("--namespace={}", daemon_set.namespace)], owned(&words)]
@@ -232,7 +260,7 @@ impl Swap<'_> {
             });
         }
         // The new image has its program at another path.
-        let arguments = [&self.installation.arguments(), self.added].concat();
+        let arguments = self.new_arguments(&self.installation.arguments());
         let new = json!({"name": name, "image": self.image.to_string(), "command": null, "args": arguments});
         let old = json!({"name": name, "image": old_image, "command": command, "args": args});
         [new, old].map(|container| {
@@ -263,14 +291,14 @@ impl Swap<'_> {
             None => Image::parse(self.installation.container.image.as_deref().unwrap_or_default())?,
         };
         let old_arguments = self.extra_arguments(release)?;
-        let new_arguments = [&old_arguments, self.added].concat();
+        let new_arguments = self.new_arguments(&old_arguments);
         Ok([(&self.image, new_arguments), (&old_image, old_arguments)].map(|(image, arguments)| {
             let mut words = shell::helm(&self.access);
             words.extend(owned(&["upgrade", &name.name]));
             words.extend(chart.clone());
             words.extend([format!("--namespace={}", name.namespace), "--reuse-values".into()]);
             words.push(format!("--set-string=image.repository={},image.tag={}", image.repository, image.tag));
-            if !self.added.is_empty() {
+            if !self.keeps_flags() {
                 words.push(format!("--set-json=extraArgs={}", json!(arguments)));
             }
             words
@@ -285,6 +313,11 @@ impl Swap<'_> {
         for (index, argument) in (self.extra_arguments(release)?.len()..).zip(self.added) {
             new.insert(format!("extraArgs[{index}]"), argument.clone().into());
         }
+        for (key, value) in chart.set.as_object().into_iter().flatten() {
+            if key.starts_with("extraArgs[") && self.dropped.iter().any(|flag| value == flag) {
+                new.insert(key.clone(), Value::Null);
+            }
+        }
         let old = new.keys().map(|key| (key.clone(), chart.set[key].clone())).collect();
         Ok([new, old].map(|set: Map<String, Value>| {
             patch(&self.access, "helmcharts.helm.cattle.io", &chart.name, "merge", &json!({"spec": {"set": set}}))
@@ -294,7 +327,11 @@ impl Swap<'_> {
     /// The template can only be replaced whole, so each command first tests that nobody has edited it.
     fn by_helm_chart_proxy(&self, proxy: &HelmChartProxy) -> Commands {
         let old = proxy.template.as_deref();
-        let new = values_template::with(old.unwrap_or_default(), &self.image, self.added).map_err(|why| {
+        let new = match self.dropped {
+            [] => values_template::with(old.unwrap_or_default(), &self.image, self.added),
+            _ => Err("flags have to be taken out of its valuesTemplate"),
+        };
+        let new = new.map_err(|why| {
             let flags = if self.added.is_empty() { "" } else { ", and add the flags above to extraArgs" };
             format!(
                 "No command can be given for HelmChartProxy {}: {why}. \
@@ -313,12 +350,12 @@ impl Swap<'_> {
         Ok([replace(old, Some(&new)), replace(Some(&new), old)])
     }
 
-    /// The release's `extraArgs`, which matter only when flags are to be added.
+    /// The release's `extraArgs`, which matter only when flags are to change.
     fn extra_arguments(&self, release: Option<&Release>) -> Result<Vec<String>, String> {
         match release {
             Some(release) => Ok(release.extra_arguments()),
-            None if self.added.is_empty() => Ok(Vec::new()),
-            None => Err("Adding flags takes the release's extraArgs, and its Secret cannot be read.".into()),
+            None if self.keeps_flags() => Ok(Vec::new()),
+            None => Err("Changing flags takes the release's extraArgs, and its Secret cannot be read.".into()),
         }
     }
 }

@@ -6,7 +6,9 @@ use serde_json::json;
 use crate::{
     command_line::{Run, command},
     scenario::{PUBLIC_1, new_node, served, settled_node},
-    support::{Fault, Instance, Launch, Nic, NodeFixture, World, eventually, linode::Budget, seconds},
+    support::{
+        Fault, Instance, Launch, Nic, NodeFixture, World, eventually, linode::Budget, node::ADDRESS_SOURCES, seconds,
+    },
 };
 
 async fn plan(world: &World, flags: &[&str]) -> Result<Run> {
@@ -41,6 +43,7 @@ async fn it_lists_every_kind_of_change_and_only_reads() -> Result<()> {
     ];
     world.register_all(nodes).await?;
     let lines = [
+        "RISK OF NOW THEN\naddress Node node-3 first InternalIP 192.168.200.9 192.168.130.3\ndeletion Node node-5 ",
         "node-1 initialize 192.168.130.1 providerID linode://1\n",
         "node-2 update 192.168.130.2 ",
         "node-3 update ! 192.168.200.9 -> 192.168.130.3 ",
@@ -75,6 +78,19 @@ async fn it_exits_0_once_the_controller_has_done_what_it_showed() -> Result<()> 
     let _controller = world.start(&[])?;
     world.becomes("node-1", &["192.168.130.1", "10.9.0.1"], PUBLIC_1).await?;
     assert_eq!(plan(&world, &[]).await?.shows(0, &[]).stdout, "Plan: no changes; 1 Node(s) unchanged.\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_record_that_the_go_ccm_never_writes_is_only_noted() -> Result<()> {
+    let world = World::new().await?;
+    world.linode.add(Instance::new(1).nics([Nic::public(), Nic::vlan("")]));
+    world.register(new_node().node_ip("10.9.0.1")).await?;
+    let controller = world.start(&[])?;
+    served(&world, "node-1").await?;
+    drop(controller);
+    world.patch("node-1", json!({"metadata": {"annotations": {ADDRESS_SOURCES: null}}})).await?;
+    plan(&world, &[]).await?.shows(0, &["node-1 note 10.9.0.1", ADDRESS_SOURCES]);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Commands that take their settings from a DaemonSet, and `plan` as the preflight for leaving the Go CCM.
 
 mod go_ccm;
+mod going_back;
 mod switching;
 
 use anyhow::Result;

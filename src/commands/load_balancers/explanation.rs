@@ -60,7 +60,7 @@ impl Explanation {
             addresses: service.marks.ingress.iter().map(ToString::to_string).collect(),
             ports: decision::overview(service, &wish, account, balancer),
             problems: problems.iter().map(|problem| problem.message.clone()).collect(),
-            changes: super::changes(service, plan),
+            changes: super::row::changes(service, plan),
             nodes: members.map(node_row).collect(),
             settings,
         }

@@ -1,13 +1,16 @@
 //! The Nodes that would not survive a return to the Go CCM unchanged.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::Serialize;
 
 use crate::{
     commands::{dry_run::DryRun, or_dash, table},
     controllers::node::Outcome,
-    decision::go_ccm::{self, Return},
+    decision::{
+        go_ccm::{self, Return},
+        load_balancers::GoCcm,
+    },
     model::{AddressType, address::first_of},
 };
 
@@ -56,8 +59,30 @@ impl<'a> GoingBack<'a> {
         Self(rows)
     }
 
+    /// `None` under our own chart, or for a class, which have no Go CCM to go back to. With flags alone there may be one.
+    pub fn go_ccm(&self, run: &'a DryRun) -> Option<GoCcm<'a>> {
+        let origin = run.origin.as_ref();
+        if origin.is_some_and(|origin| !origin.installation.is_go_pod()) || !run.rules.load_balancers.class.is_default()
+        {
+            return None;
+        }
+        let flags = origin.and_then(|origin| origin.as_running.as_ref()).map_or(&run.rules, |settings| &settings.rules);
+        let moved = BTreeMap::from_iter(self.0.iter().map(|row| (row.node, row.to)));
+        let mut first_internal_ips = BTreeMap::new();
+        for (node, assessment) in run.results() {
+            let addresses = assessment.change.addresses.as_ref().unwrap_or(&node.addresses);
+            let first = moved.get(&*node.name).copied().unwrap_or(first_of(addresses, AddressType::Internal));
+            first_internal_ips.extend(first.map(|ip| (node.name.clone(), ip)));
+        }
+        Some(GoCcm { options: &flags.load_balancers, first_internal_ips })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn text(&self) -> String {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return String::new();
         }
         let cells = self.0.iter().map(|row| {

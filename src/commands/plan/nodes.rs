@@ -8,12 +8,12 @@ use crate::{
     commands::{
         dry_run::DryRun,
         or_dash,
-        section::{Action, tally},
+        section::{Action, fold, tally},
         table,
     },
     controllers::node::{Assessment, Outcome},
-    decision::{Change, Problem},
-    model::{Address, AddressType, Node, address::first_of},
+    decision::{Change, Problem, Risk, RiskKind},
+    model::{Address, AddressType, Field, Node, address::first_of},
 };
 
 const NAMES_IN_A_FOLDED_LINE: usize = 3;
@@ -43,6 +43,8 @@ struct Row<'a> {
     problem: Option<Problem>,
     #[serde(skip)]
     writes_addresses: bool,
+    #[serde(skip)]
+    risks: Vec<Risk>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -63,17 +65,18 @@ impl<'a> Nodes<'a> {
         self.rows.iter().map(|row| row.action)
     }
 
-    pub fn has_marks(&self) -> bool {
-        self.rows.iter().any(Row::is_marked)
+    pub fn risks(&self) -> impl Iterator<Item = (&str, &Risk)> {
+        self.rows.iter().flat_map(|row| row.risks.iter().map(|risk| (row.node, risk)))
     }
 
     /// Paragraphs that each end in a blank line.
     pub fn details(&self) -> String {
-        let (folded, shown): (Vec<&Row>, Vec<&Row>) = self.rows.iter().partition(|row| row.order_only);
+        let (folded, mut shown): (Vec<&Row>, Vec<&Row>) = self.rows.iter().partition(|row| row.order_only);
         let mut paragraphs = Vec::new();
         if !shown.is_empty() {
-            paragraphs
-                .push(table(["NODE", "ACTION", "FIRST INTERNALIP", "CHANGES"], shown.iter().map(|row| row.cells())));
+            let more = fold(&mut shown, "Node", Row::is_routine);
+            let cells = shown.iter().map(|row| row.cells());
+            paragraphs.push(table(["NODE", "ACTION", "FIRST INTERNALIP", "CHANGES"], cells) + &more);
         }
         if !folded.is_empty() {
             let names: Vec<_> = folded.iter().take(NAMES_IN_A_FOLDED_LINE).map(|row| row.node).collect();
@@ -127,6 +130,7 @@ impl<'a> Row<'a> {
             Outcome::Delete(_) => Action::Delete,
             Outcome::Refused(_) => Action::Refuse,
             _ if change.initialize => Action::Initialize,
+            _ if only_records_sources(change) => Action::Note,
             _ if !change.is_empty() => Action::Update,
             _ => assessment.problem().map(|_| Action::Warn)?,
         };
@@ -151,7 +155,9 @@ impl<'a> Row<'a> {
             },
             problem: failure.or(assessment.problem().cloned()),
             writes_addresses: change.addresses.is_some(),
+            risks: Vec::new(),
         };
+        row.risks = row.find_risks(&assessment.outcome);
         let nothing_else = Change { addresses: None, hostname: None, ..change.clone() }.is_empty();
         let same_addresses = row.before.iter().collect::<BTreeSet<_>>() == row.after.iter().collect();
         row.order_only = action == Action::Update
@@ -159,6 +165,24 @@ impl<'a> Row<'a> {
             && same_addresses
             && !(row.is_marked() || row.hostname_changes || row.problem.is_some());
         Some(row)
+    }
+
+    fn find_risks(&self, outcome: &Outcome) -> Vec<Risk> {
+        let moves = |kind| {
+            let [before, after] = [self.before, self.after].map(|addresses| or_dash(first_of(addresses, kind)));
+            Risk::new(RiskKind::Address, format!("first {kind} {before}"), after)
+        };
+        let mut risks = Vec::from_iter(self.first_internal_changes.then(|| moves(AddressType::Internal)));
+        risks.extend(self.loses_external.map(|_| moves(AddressType::External)));
+        if let Outcome::Delete(id) = outcome {
+            risks.push(Risk::deletion(format!("the Node of Linode {id}")));
+        }
+        risks
+    }
+
+    fn is_routine(&self) -> bool {
+        let keeps_addresses = self.before.iter().all(|address| self.after.contains(address));
+        self.risks.is_empty() && self.problem.is_none() && keeps_addresses
     }
 
     fn is_marked(&self) -> bool {
@@ -177,6 +201,11 @@ impl<'a> Row<'a> {
         details.extend_from_slice(&self.changes);
         [self.node.into(), self.action.to_string(), first, details.join("\n")]
     }
+}
+
+fn only_records_sources(change: &Change) -> bool {
+    matches!(change.fields[..], [(Field::AddressSources, _)])
+        && Change { fields: Vec::new(), ..change.clone() }.is_empty()
 }
 
 fn first_internal(addresses: &[Address]) -> Option<IpAddr> {

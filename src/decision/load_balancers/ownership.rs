@@ -20,7 +20,7 @@ use claims::{Claim, Claims};
 pub use firewalls::other_owner;
 use objection::Objection;
 pub use occupants::is_node;
-pub use reports::unnamed_balancers;
+pub use reports::{unnamed_balancers, unnamed_firewalls};
 pub use rights::{DeletableId, Held, HeldId, OwnFirewallId};
 use status::Verdict;
 

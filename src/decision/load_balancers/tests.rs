@@ -3,6 +3,7 @@
 mod annotations;
 mod backends;
 mod firewalls;
+mod going_back;
 mod health;
 mod keys;
 mod lifecycle;
@@ -11,5 +12,6 @@ mod partial;
 mod properties;
 mod protection;
 mod read_back;
+mod risks;
 mod stage;
 mod traffic;

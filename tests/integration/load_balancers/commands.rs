@@ -22,6 +22,8 @@ async fn plan_lists_the_writes_that_the_controller_then_makes() -> Result<()> {
     {
         inherit(&stage, &stage.expose(name, &["80/tcp"], annotations).await?, &[json!({})], json!({})).await?;
     }
+    let lost = stage.service("lost").await?["status"]["loadBalancer"]["ingress"][0]["ip"].take();
+    let lost = lost.as_str().unwrap_or_default();
     let unmark = kube::api::Patch::Merge(json!({"metadata": {"finalizers": null}}));
     stage.services.patch("lost", &Default::default(), &unmark).await?;
     stage.remove("lost").await?;
@@ -37,7 +39,11 @@ async fn plan_lists_the_writes_that_the_controller_then_makes() -> Result<()> {
         "with ipMode Proxy",
         "default/wrong refuse",
         "default-protocol is \"lots\"",
-        "(ccm-078clost) has this cluster's prefix and tag",
+        "ORPHAN ADDRESS TYPE\nNodeBalancer ",
+        &format!("(ccm-078clost) {lost} common\n"),
+        "RISK OF NOW THEN\ndeletion Service default/left NodeBalancer ",
+        "firewall Service default/new none a new firewall: allow only 198.51.100.0/24 on 80/TCP\n",
+        "billed Service default/new none a common NodeBalancer\n",
         "NodeBalancers: create 1, update 1, refuse 1, delete 1; 1 Service(s) unchanged.",
     ];
     plan.shows(1, &mentions);
@@ -54,6 +60,24 @@ async fn plan_lists_the_writes_that_the_controller_then_makes() -> Result<()> {
 
     stage.linode.fail_path("/nodes", Fault::status(403, "Unauthorized"));
     Run::of(command(&stage, &["plan", ENABLED])).await?.shows(2, &["default/same error", "Unauthorized"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn plan_exits_0_on_what_the_go_ccm_left_right_and_puts_a_risk_before_the_backends() -> Result<()> {
+    let stage = Stage::new().await?;
+    let service = stage.expose("web", &["80/tcp"], json!({"default-proxy-protocol": "v2"})).await?;
+    inherit(&stage, &service, &[json!({"proxy_protocol": "v2"})], json!({})).await?;
+    let plan = async |more: &[&str]| Run::of(command(&stage, &["plan", "--controllers=service"]).args(more)).await;
+    plan(&[]).await?.shows(0, &["default/web note", "with ipMode Proxy"]);
+
+    stage.join(3..=3).await?;
+    stage.set(json!({"hostname-only-ingress": "true"})).await?;
+    let run = plan(&[]).await?;
+    run.shows(1, &["RISK OF NOW THEN\naddress Service default/web ", "backends: add 1\n"]);
+    assert!(run.stdout.starts_with("RISK") && !run.stdout.contains("add backend"));
+    let report = plan(&["-o", "json"]).await?.shows(1, &["add backend 192.168.130.3:"]).json()?;
+    assert_eq!(report["risks"][0]["before"], stage.service("web").await?["status"]["loadBalancer"]["ingress"][0]["ip"]);
     Ok(())
 }
 

@@ -61,6 +61,17 @@ impl GoCcm {
         self.shell("kubectl apply --validate=false -f object.json").map(drop)
     }
 
+    /// Puts a pod spec in the DaemonSet's history, which no controller keeps here.
+    pub fn remember(&self, pod: &Value) -> Result<()> {
+        let uid = self.get("daemonset ccm-linode")?["metadata"]["uid"].take();
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "ccm-linode", "uid": uid});
+        self.apply(&json!({
+            "apiVersion": "apps/v1", "kind": "ControllerRevision", "revision": 1,
+            "metadata": {"name": "ccm-linode-1", "namespace": "kube-system", "ownerReferences": [owner]},
+            "data": {"spec": {"template": {"spec": pod}}},
+        }))
+    }
+
     pub fn get(&self, arguments: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.shell(&format!("kubectl -n kube-system get {arguments} -o json"))?)?)
     }
@@ -95,7 +106,7 @@ impl GoCcm {
 impl Drop for GoCcm {
     fn drop(&mut self) {
         let removal = "for release in $(helm list -q -n kube-system); do helm uninstall $release -n kube-system; done
-            kubectl delete daemonsets,secrets,customresourcedefinitions --all --all-namespaces";
+            kubectl delete daemonsets,controllerrevisions,secrets,customresourcedefinitions --all --all-namespaces";
         if let Err(error) = self.shell(removal) {
             println!("{error}");
             self.world.cluster.stop_api_server();

@@ -84,6 +84,12 @@ async fn a_helm_release_keeps_its_version_its_values_and_its_secret() -> Result<
         assert_switched(&go, &before, added)?;
         run(&go_back)?;
         assert_eq!(pod(&go)?, before);
+
+        run(&switch)?;
+        go.remember(&before)?;
+        let afterwards = go.run(&["plan"]).await?.stdout;
+        run(afterwards.split_once("To go back, through Helm release kube-system/blue:\n").context("no way back")?.1)?;
+        assert_eq!(pod(&go)?, before);
     }
     assert_eq!(go.get("secret ccm-linode")?["data"], secret["data"]);
     Ok(())

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     decision::load_balancers::{Account, Directory, Options, Problem, Reason, Scene, labels, problem::some_of},
-    model::balancing::Balancer,
+    model::balancing::{Balancer, Firewall, Service},
 };
 
 /// Names all that the new record drops although it still exists.
@@ -50,4 +50,23 @@ pub fn unnamed_balancers<'a>(account: &'a Account, services: &Directory, options
         })
     };
     account.balancers.values().filter(looks_ours).filter(is_unnamed).collect()
+}
+
+/// Likewise for firewalls that we or the Go CCM made, and that protect nothing but such NodeBalancers.
+pub fn unnamed_firewalls<'a>(account: &'a Account, services: &Directory, options: &Options) -> Vec<&'a Firewall> {
+    let orphans = Vec::from_iter(unnamed_balancers(account, services, options).iter().map(|balancer| balancer.id));
+    let looks_ours = |firewall: &&Firewall| {
+        // An empty list has no rule that could carry the mark.
+        let is_empty = firewall.filter.as_ref().is_some_and(|filter| filter.sources.is_empty());
+        labels::has_prefix(&firewall.label, options) && (firewall.marked || is_empty)
+    };
+    let is_unnamed = |firewall: &&Firewall| {
+        let names_it = |service: &Service| {
+            service.annotations.get("firewall-id").is_some_and(|text| text.trim().parse() == Ok(firewall.id.0))
+        };
+        firewall.protects_only(&orphans)
+            && services.tied_to_firewall(firewall).is_empty()
+            && !services.ours().any(|service| names_it(service))
+    };
+    account.firewalls.values().filter(looks_ours).filter(is_unnamed).collect()
 }

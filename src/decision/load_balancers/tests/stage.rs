@@ -158,7 +158,7 @@ impl Stage {
         self.with_scene(plan)
     }
 
-    fn with_scene(&self, decide: impl FnOnce(&Scene<'_>) -> Plan) -> Plan {
+    pub fn with_scene<T>(&self, decide: impl FnOnce(&Scene<'_>) -> T) -> T {
         let wish = Wish::of(&self.service, &self.options);
         decide(&Scene {
             service: &self.service,
