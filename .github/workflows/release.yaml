@@ -1,4 +1,4 @@
-# On a tag such as v0.2.0, publishes what hack/release makes: the image and the chart to this repository's owner on
+# On a tag such as v0.3.0, publishes what hack/release makes: the image and the chart to this repository's owner on
 # ghcr.io, and every file to a GitHub release.
 name: release
 

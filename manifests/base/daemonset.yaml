@@ -52,7 +52,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "localhost/linode-node-ccm:0.2.0"
+          image: "localhost/linode-node-ccm:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - --http-address=127.0.0.1:10264
