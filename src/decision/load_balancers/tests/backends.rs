@@ -33,7 +33,8 @@ fn a_backend_whose_id_is_unknown_is_never_replaced_and_holds_up_no_addition() {
     assert_eq!(verbs(&stage.set_nodes(2..=3).writes()), ["add"]);
     assert_eq!(verbs(&stage.set_nodes(1..=11).writes()), ["add"; 9]);
     assert_eq!(verbs(&stage.set_nodes(1..=20).writes()), ["add"; 2]);
-    assert_eq!(verbs(&stage.set_nodes(3..=20).writes()), ["add"; 4]);
+    assert_eq!(verbs(&stage.set_nodes(2..=20).writes()), ["add"; 3]);
+    assert_eq!(verbs(&stage.set_nodes(3..=20).writes()), ["rebuild"], "no backend stays");
     assert!(stage.plan().unread.len() == 1);
 }
 
