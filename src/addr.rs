@@ -14,8 +14,8 @@ use std::{io, thread};
 
 use ipnet::IpNet;
 
-use self::host::Host;
 use crate::settings::values::{cidr as network, lookup};
+use host::Host;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 

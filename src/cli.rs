@@ -7,7 +7,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::{
     addr, causes,
     commands::{Output, discover, doctor, explain, plan},
-    process,
+    runtime::process,
     settings::Flags,
     stderr,
 };

@@ -2,14 +2,12 @@
 
 pub mod discover;
 pub mod doctor;
-mod dry_run;
+pub mod dry_run;
 pub mod explain;
 mod installation;
-mod load_balancers;
 pub mod plan;
-mod pod_network;
-mod section;
-mod shell;
+pub mod section;
+pub mod shell;
 mod switch;
 mod target;
 
@@ -29,13 +27,13 @@ impl From<String> for Output {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+pub enum Format {
     Table,
     Json,
 }
 
 impl Format {
-    fn render<T: serde::Serialize>(self, report: &T, as_text: impl Fn(&T) -> String) -> String {
+    pub fn render<T: serde::Serialize>(self, report: &T, as_text: impl Fn(&T) -> String) -> String {
         match self {
             Self::Table => as_text(report),
             Self::Json => serde_json::to_string_pretty(report).expect("a report has only string keys") + "\n",
@@ -44,18 +42,18 @@ impl Format {
 }
 
 /// Tells the user something that is no part of the result.
-fn note(text: impl Display) {
+pub fn note(text: impl Display) {
     crate::stderr::line(format_args!("note: {text}"));
 }
 
 /// Columns as kubectl prints them.
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt() + "\n"
 }
 
-fn or_dash(value: Option<impl ToString>) -> String {
+pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }

@@ -6,8 +6,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::linode::{Reply, Transport, TransportError};
 use crate::{
-    controllers::{self, Context},
     linode::{self, Connection, Token},
+    runtime::{term as controllers, term::Context},
     settings::{Environment, Flags},
 };
 

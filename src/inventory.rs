@@ -38,7 +38,7 @@ use tokio::{
 use crate::{
     linode::{Client, Error, Lane, VpcListing},
     model::InstanceId,
-    subscribers::Subscribers,
+    runtime::subscribers::Subscribers,
 };
 
 /// The handle that all controllers share.

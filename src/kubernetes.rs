@@ -1,30 +1,22 @@
 //! Everything that talks to the Kubernetes API. Objects are converted to [`crate::model`] here, at the edge.
 
 mod access;
-mod balanced_service;
 mod connection;
 mod events;
 mod lease;
 mod mirror;
 mod node;
-mod node_writer;
-mod patch;
-pub mod pkcs10;
-pub mod pod_network;
-mod tls_secret;
+pub mod patch;
 mod watch;
 
 use std::time::Duration;
 
 pub use access::{Access, AccessError};
-pub use balanced_service::{balanced_service, set_marks};
 pub use events::{Notice, Problems, Recorder, Subject};
 pub use lease::{Elector, LeaseSettings};
 pub use mirror::{Changed, Key, Mirror, Superseded, Versioned};
 pub use node::NodeObject;
-pub use node_writer::{Action, PodCidrs, Write, Written};
 pub use patch::patch_version;
-pub use tls_secret::certificate;
 pub use watch::{Outage, Watch, follow, list_all};
 
 use crate::causes;
@@ -93,6 +85,6 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
     call_within(CALL_DEADLINE, request).await
 }
 
-async fn call_within<T>(deadline: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+pub async fn call_within<T>(deadline: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     Ok(tokio::time::timeout(deadline, request).await.map_err(|_| Error::Timeout(deadline))??)
 }

@@ -7,25 +7,22 @@
 #![warn(clippy::print_stderr)]
 
 mod addr;
-mod allowance;
-mod backoff;
+mod certificates;
 pub mod cli;
 mod commands;
-mod controllers;
-mod decision;
 pub mod embedded;
 mod inventory;
 mod kubernetes;
 mod linode;
+mod load_balancers;
 mod model;
-mod process;
+mod nodes;
+mod pod_network;
 mod roots;
 mod runtime;
+mod service_addresses;
 mod settings;
 mod stderr;
-mod subscribers;
-mod telemetry;
-mod timers;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 

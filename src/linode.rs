@@ -1,29 +1,24 @@
 //! The Linode API client: typed calls that keep within the account's rate limit.
 
-mod balancers;
 mod budget;
 mod client;
-mod endpoint;
+pub mod endpoint;
 mod error;
 mod events;
-mod firewalls;
-mod hosts;
 mod inspection;
 mod lane;
 mod ledger;
 mod observer;
-mod paging;
-mod ranges;
+pub mod paging;
 mod reads;
 mod reply;
 mod scope;
 mod token;
 mod transport;
 mod turn;
-mod wire;
-mod writes;
+pub mod wire;
+pub mod writes;
 
-pub use balancers::PortAddress;
 pub use budget::{Bucket, EVENT_POLL_INTERVAL};
 pub use client::{Client, Connection};
 pub use error::Error;

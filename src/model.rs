@@ -1,14 +1,12 @@
 //! Parsed facts about Linode instances and Nodes. Nothing here knows HTTP or kube.
 
 pub mod address;
-pub mod balancing;
 pub mod instance;
 mod labels;
 pub mod networks;
 pub mod node;
+pub mod risk;
 pub mod selector;
-pub mod signing_request;
-pub mod vpc;
 
 pub use address::{Address, AddressType, Family};
 pub use instance::{Generation, Instance, InstanceId, Interface, Interfaces, Link, Power, Routes, Subnet, Vpc};

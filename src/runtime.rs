@@ -1,9 +1,17 @@
 //! What every controller runs on. None of it knows a feature.
 
+pub mod allowance;
+pub mod backoff;
 pub mod drain;
 mod index;
+pub mod process;
 mod queue;
 mod reverts;
+mod service_watch;
+pub mod subscribers;
+pub mod telemetry;
+pub mod term;
+pub mod timers;
 
 pub use index::Index;
 pub use queue::{Backoff, Priority, Queue, Step};

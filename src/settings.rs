@@ -4,8 +4,6 @@ mod controllers;
 mod environment;
 mod flags;
 mod inert;
-mod load_balancers;
-mod pod_network;
 #[cfg(test)]
 mod tests;
 pub mod values;
@@ -17,9 +15,11 @@ pub use environment::Environment;
 pub use flags::Flags;
 
 use crate::{
-    decision::{Policy, load_balancers::Options, pod_network::PodNetwork},
     kubernetes::{Access, LeaseSettings},
-    telemetry::logging::Logging,
+    load_balancers::rules::Options,
+    nodes::rules::Policy,
+    pod_network::rules::PodNetwork,
+    runtime::telemetry::logging::Logging,
 };
 
 pub struct Settings {
@@ -55,16 +55,16 @@ pub struct Rules {
 pub struct Mistakes(Vec<String>);
 
 impl Mistakes {
-    fn add(&mut self, mistake: impl fmt::Display) {
+    pub fn add(&mut self, mistake: impl fmt::Display) {
         self.0.push(mistake.to_string());
     }
 
-    fn check<T>(&mut self, name: &str, result: Result<T, String>) -> Option<T> {
+    pub fn check<T>(&mut self, name: &str, result: Result<T, String>) -> Option<T> {
         result.map_err(|why| self.add(format_args!("{name}: {why}"))).ok()
     }
 
     /// The entries of a flag that takes comma lists and may be repeated.
-    fn list<T>(&mut self, name: &str, given: &[String], parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
+    pub fn list<T>(&mut self, name: &str, given: &[String], parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
         values::entries(given).filter_map(|entry| self.check(name, parse(entry))).collect()
     }
 

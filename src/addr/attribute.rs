@@ -4,8 +4,10 @@ use std::net::IpAddr;
 
 use nix::net::if_::InterfaceFlags;
 
-use super::host::Address;
-use super::math::{ip_like, number};
+use super::{
+    host::Address,
+    math::{ip_like, number},
+};
 
 /// Gives `None` where the address's family lacks the attribute.
 pub type Attribute = fn(&Address) -> Option<String>;

@@ -11,8 +11,7 @@ use ipnet::IpNet;
 use nix::net::if_::InterfaceFlags;
 use regex_lite::RegexBuilder;
 
-use super::host::Address;
-use super::{attribute, lookup, math, network, rfc};
+use super::{attribute, host::Address, lookup, math, network, rfc};
 use crate::model::address::is_link_local;
 
 /// Alternatives multiply a list at every step.

@@ -4,8 +4,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Error;
-use super::host::{Address, Host, Transient};
+use super::{
+    Error,
+    host::{Address, Host, Transient},
+};
 use crate::model::address::is_link_local;
 
 /// How many addresses an error lists.

@@ -2,8 +2,10 @@
 
 use std::cmp::Ordering;
 
-use super::host::{Address, Host};
-use super::{lookup, rfc};
+use super::{
+    host::{Address, Host},
+    lookup, rfc,
+};
 
 /// An address with the facts that are too costly to work out at each comparison.
 struct Entry {

@@ -10,8 +10,7 @@ mod value;
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::Error;
-use super::host::Host;
+use super::{Error, host::Host};
 
 const MAX_LENGTH: usize = 4096;
 /// How many characters an error shows on each side of the place.

@@ -4,7 +4,6 @@ mod instances;
 mod pods;
 mod query;
 
-use self::query::Query;
 use super::Output;
 use crate::{
     kubernetes::{self, AccessError},
@@ -12,6 +11,7 @@ use crate::{
     model::{Family, address::sort_across_machines},
     settings::Mistakes,
 };
+use query::Query;
 
 /// Print the addresses of Linodes or pods, one per line, for go-netaddrs' exec= and scripts
 #[derive(Debug, clap::Args)]

@@ -12,12 +12,15 @@ use tokio::time::{Instant, interval_at};
 
 use super::target::{self, Origin, Target};
 use crate::{
-    controllers::node::{Assessment, Tracker},
-    decision::{Machine, claims},
     inventory::{Driver, Inventory},
     kubernetes::{self, AccessError, NodeObject},
     linode::{self, Lane, Scope},
-    model::{Instance, Node, balancing::Class},
+    load_balancers::model::Class,
+    model::{Instance, Node},
+    nodes::{
+        controller::{Assessment, Tracker},
+        rules::{Machine, claims},
+    },
     settings::{Rules, Settings},
     stderr,
 };
@@ -51,7 +54,7 @@ pub enum Error {
 /// By name. Each assessment is final, or stopped by its `failure`.
 type Results = BTreeMap<Arc<str>, (Rc<Node>, Assessment)>;
 
-pub(super) struct DryRun {
+pub struct DryRun {
     pub inventory: Rc<Inventory>,
     pub linode: Rc<linode::Client>,
     pub rules: Rules,

@@ -5,14 +5,16 @@ use serde::Serialize;
 use super::{
     Format, Output,
     dry_run::{DryRun, Error},
-    load_balancers, or_dash,
-    pod_network::Preview,
-    shell, table, target,
+    or_dash, shell, table, target,
 };
 use crate::{
-    controllers::node::{Assessment, Outcome},
-    decision::{Candidate, Choice, Level, Problem, Source},
+    load_balancers::commands as load_balancers,
     model::{Address, InstanceId, Node, Vpc},
+    nodes::{
+        controller::{Assessment, Outcome},
+        rules::{Candidate, Choice, Level, Problem, Source},
+    },
+    pod_network::commands::Preview,
 };
 
 /// Show how a Node is matched and why each address is in or out. Only reads

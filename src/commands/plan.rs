@@ -1,27 +1,24 @@
 //! `plan`: what the controller would change, and how to put it in the Go CCM's place.
 
-mod certificates;
-mod going_back;
-mod harmed_services;
-mod networks;
-mod nodes;
 mod risks;
 
-use going_back::GoingBack;
-use harmed_services::HarmedService;
-use nodes::Nodes;
 use risks::Risks;
 use serde::Serialize;
 
 use super::{
     Format, Output,
     dry_run::{DryRun, Error},
-    load_balancers,
-    pod_network::Preview,
     section::{Action, Section},
     shell,
     switch::{self, Switch, WayBack},
     target,
+};
+use crate::{
+    certificates,
+    load_balancers::{commands as load_balancers, commands::harmed_services::HarmedService},
+    nodes,
+    nodes::plan::{Nodes, going_back::GoingBack},
+    pod_network::commands::Preview,
 };
 
 /// Show what the controller would change, and the commands to leave the Go CCM. Only reads
@@ -72,8 +69,8 @@ pub async fn run(args: &Args) -> Result<Output, Error> {
 
 /// They do not affect the exit status.
 fn warnings(run: &DryRun) -> Vec<String> {
-    let mut warnings = networks::moves(run);
-    warnings.extend(certificates::new_names(run));
+    let mut warnings = nodes::plan::networks::moves(run);
+    warnings.extend(certificates::plan::new_names(run));
     warnings
 }
 

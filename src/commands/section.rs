@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use serde::Serialize;
 
 use super::{or_dash, table};
-use crate::decision::Risk;
+use crate::model::risk::Risk;
 
 /// Further rows that hold no surprise are only counted.
 const ROUTINE_ROWS_SHOWN: usize = 10;

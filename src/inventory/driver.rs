@@ -15,18 +15,16 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, sleep_until},
 };
 
-use self::{
-    events::{Events, FeedState},
-    fetch::{Arrival, Fetch},
-    jobs::{Jobs, Line},
-    strategy::{Situation, Strategy},
-    upkeep::Upkeep,
-};
 use super::{Fact, Failure, Inventory, Lack, News, Read, Stamp, store::Learned};
 use crate::{
-    allowance::Allowance,
     linode::{self, Bucket, Lane, Turn},
+    runtime::allowance::Allowance,
 };
+use events::{Events, FeedState};
+use fetch::{Arrival, Fetch};
+use jobs::{Jobs, Line};
+use strategy::{Situation, Strategy};
+use upkeep::Upkeep;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a job that the budget or the pacing holds back is looked at again.

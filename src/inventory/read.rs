@@ -1,6 +1,6 @@
 use std::{net::IpAddr, sync::Arc};
 
-use crate::{decision::matching::Clues, model::InstanceId};
+use crate::{model::InstanceId, nodes::rules::matching::Clues};
 
 /// One question about the account. The driver chooses the requests, and equal or similar reads share them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

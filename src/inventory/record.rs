@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Fact, News, Stamp, Wiring};
 use crate::{
-    decision::lifecycle::Absence,
     model::{Instance, InstanceId, Routes},
+    nodes::rules::lifecycle::Absence,
 };
 
 /// Which config profile an instance was booted with. It may have been booted again since, so this is a hint.

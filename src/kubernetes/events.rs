@@ -16,13 +16,11 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use kube::Client;
 use tokio::{sync::Notify, time::Instant};
 
-use self::notice::EventsApi;
-pub use self::{
-    notice::{Notice, Subject},
-    problems::Problems,
-};
 use super::Error;
 use crate::runtime::drain::{self, Hold};
+use notice::EventsApi;
+pub use notice::{Notice, Subject};
+pub use problems::Problems;
 
 const CONCURRENT_EVENTS: usize = 4;
 /// Two for each Node of the largest cluster that Kubernetes supports.

@@ -6,9 +6,10 @@ use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::Time}
 use kube::api::ObjectMeta;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Condition, pod_network::NO_ROUTE};
-use crate::model::{
-    Address, AddressType, Field, Node, Provider, Ready, Taint, address::parse_host, node::NetworkCondition,
+use super::Condition;
+use crate::{
+    model::{Address, AddressType, Field, Node, Provider, Ready, Taint, address::parse_host, node::NetworkCondition},
+    pod_network::kubernetes::NO_ROUTE,
 };
 
 #[derive(Clone, Debug, Deserialize)]

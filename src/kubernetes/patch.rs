@@ -41,7 +41,7 @@ pub async fn patch_version<K: Resource<DynamicType = ()>>(
 }
 
 /// [`patch_version`] for any kind of patch.
-pub(super) async fn patch_version_as<K: Resource<DynamicType = ()>>(
+pub async fn patch_version_as<K: Resource<DynamicType = ()>>(
     kind: fn(Value) -> Patch<Value>,
     client: &Client,
     key: &Key,

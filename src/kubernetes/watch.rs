@@ -19,9 +19,9 @@ use kube::{
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::outage::Outage;
 use super::{Error, call, call_within};
-use crate::backoff;
+use crate::runtime::backoff;
+pub use outage::Outage;
 
 /// The server ends each watch after this, which shows that it still works. The next resumes at the same version.
 const WATCH_SECONDS: u32 = 10;

@@ -149,7 +149,7 @@ impl Client {
         }
     }
 
-    pub(super) async fn object<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<T, Error> {
+    pub async fn object<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<T, Error> {
         self.get(turn, Request::get(&endpoint), |body| serde_json::from_slice(body)).await
     }
 

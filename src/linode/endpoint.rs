@@ -4,7 +4,7 @@ use super::{Bucket, Scope};
 use crate::model::InstanceId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Endpoint {
+pub struct Endpoint {
     /// The path with its parameters unfilled, which is also the metric label.
     pub route: &'static str,
     pub path: String,
@@ -35,7 +35,7 @@ impl Endpoint {
 }
 
 /// A value that needs no escaping in a path. Users' text is never one.
-pub(super) trait Segment: ToString + Copy {}
+pub trait Segment: ToString + Copy {}
 
 impl Segment for u64 {}
 impl Segment for InstanceId {}

@@ -16,13 +16,15 @@ use super::{
     paging::PAGE_SIZE,
     reply::rate_report,
     transport::Http,
-    wire::{
-        self, Page,
+    wire::{self, Page},
+};
+use crate::{
+    causes,
+    load_balancers::linode::wire::{
         balancers::{BalancerRow, ConfigRow, NodeRow},
         firewalls::FirewallRow,
     },
 };
-use crate::causes;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Call {

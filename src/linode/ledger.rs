@@ -9,7 +9,7 @@ use strum::EnumCount;
 use tokio::time::Instant;
 
 use super::{EVENT_POLL_INTERVAL, Lane};
-use crate::backoff;
+use crate::runtime::backoff;
 
 pub(super) const WINDOW: Duration = Duration::from_secs(60);
 /// Requests in flight until a reply tells us how much of a new window others have spent.

@@ -13,7 +13,7 @@ use super::{
     wire::{OddRow, Page},
 };
 
-pub(super) const PAGE_SIZE: u32 = 500;
+pub const PAGE_SIZE: u32 = 500;
 const MAX_PAGES: u32 = 400;
 const PARALLEL_PAGES: u32 = 10;
 /// Linode documents no limit. This many of the longest labels fit in half of a common 8 kB header limit.
@@ -27,7 +27,7 @@ pub enum Coverage {
 }
 
 /// One collection, and who takes its rows. Rows may repeat, and a filter may have been ignored.
-pub(super) struct Listing<'a, T> {
+pub struct Listing<'a, T> {
     client: &'a Client,
     turn: &'a Turn,
     endpoint: Endpoint,
@@ -40,14 +40,14 @@ pub(super) struct Listing<'a, T> {
 
 impl Client {
     /// Every row of a collection that belongs to one object. An unreadable row fails the read of that object.
-    pub(super) async fn collect<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<Vec<T>, Error> {
+    pub async fn collect<T: DeserializeOwned>(&self, turn: &Turn, endpoint: Endpoint) -> Result<Vec<T>, Error> {
         let mut rows = Vec::new();
         Listing::new(self, turn, endpoint, &mut |page| rows.extend(page)).all(json!({})).await?;
         Ok(rows)
     }
 
     /// The rows of an account-wide collection that pass `filter` and can be read, and those that cannot.
-    pub(super) async fn collect_readable<T: DeserializeOwned>(
+    pub async fn collect_readable<T: DeserializeOwned>(
         &self,
         turn: &Turn,
         endpoint: Endpoint,
@@ -63,7 +63,7 @@ impl Client {
 }
 
 /// Fails if a row that was left out mentions one of `clues`, since it may be the very one that is looked for.
-pub(super) fn ensure_none_mentions(odd_rows: &[OddRow], clues: &[String]) -> Result<(), Error> {
+pub fn ensure_none_mentions(odd_rows: &[OddRow], clues: &[String]) -> Result<(), Error> {
     match clues.iter().find(|clue| odd_rows.iter().any(|row| row.text.contains(*clue))) {
         Some(clue) => Err(Error::Decode(format!("the row with {clue:?} is unreadable; the log says why"))),
         None => Ok(()),

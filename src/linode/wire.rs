@@ -4,12 +4,9 @@
 //! text that is no address fails the object that holds it.
 
 mod account;
-pub mod balancers;
-pub mod firewalls;
 mod instance;
-mod interfaces;
+pub mod interfaces;
 mod networks;
-pub mod ranges;
 #[cfg(test)]
 mod tests;
 
@@ -99,10 +96,10 @@ pub fn error_entries(body: &[u8]) -> Vec<ErrorEntry> {
 
 /// An address field, with or without a prefix.
 #[derive(Clone, Copy, Default)]
-struct Host(Option<IpNet>);
+pub struct Host(pub Option<IpNet>);
 
 impl Host {
-    fn ip(self) -> Option<IpAddr> {
+    pub fn ip(self) -> Option<IpAddr> {
         self.0.map(|host| host.addr())
     }
 }

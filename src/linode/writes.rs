@@ -14,7 +14,7 @@ use super::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Repeat {
+pub enum Repeat {
     /// Sending it twice leaves the account as sending it once does.
     Safe,
     /// It is sent again only when Linode is known to have turned it away.
@@ -23,7 +23,7 @@ pub(super) enum Repeat {
     Never,
 }
 
-pub(super) struct Write {
+pub struct Write {
     pub method: Method,
     pub endpoint: Endpoint,
     /// `Value::Null` sends none.
@@ -52,7 +52,7 @@ impl<T> Written<T> {
 }
 
 impl Client {
-    pub(super) async fn write<T: DeserializeOwned>(&self, turn: &Turn, write: Write) -> Written<T> {
+    pub async fn write<T: DeserializeOwned>(&self, turn: &Turn, write: Write) -> Written<T> {
         let Write { method, endpoint, body, repeat } = write;
         let endpoint = Endpoint { bucket: Bucket::Single, scope: endpoint.scope.map(Scope::for_writing), ..endpoint };
         let request = Request { method, body: Some(&body).filter(|body| !body.is_null()), ..Request::get(&endpoint) };

@@ -12,8 +12,8 @@ use std::{
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use tokio::{task::yield_now, time::Instant};
 
-use super::drain;
-use crate::{backoff, fingerprint, timers::Timers};
+use super::{backoff, drain, timers::Timers};
+use crate::fingerprint;
 
 /// Then an item gives up its slot, so that a few that hang, in an admission webhook for example, block no others.
 const SLOW_AFTER: Duration = Duration::from_secs(2);

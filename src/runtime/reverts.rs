@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::backoff;
+use super::backoff;
 
 /// Writing the same thing this often is a fight, not an accident.
 const WRITES_IN_A_FIGHT: u32 = 3;

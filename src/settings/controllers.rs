@@ -2,7 +2,7 @@
 //! switches for the pod network.
 
 use super::{Mistakes, values};
-use crate::model::balancing::Class;
+use crate::load_balancers::model::Class;
 
 /// A controller's short name, and the long one that upstream also takes.
 type Names = [&'static str; 2];

@@ -4,15 +4,14 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use clap::{Args, FromArgMatches};
 
-use super::{
-    Environment, Mistakes, Rules, Settings, controllers::ControllerFlags, inert::InertFlags,
-    load_balancers::LoadBalancerFlags, pod_network::PodNetworkFlags, values,
-};
+use super::{Environment, Mistakes, Rules, Settings, controllers::ControllerFlags, inert::InertFlags, values};
 use crate::{
-    decision::{Policy, policy::Selector},
     kubernetes::{Access, LeaseSettings},
     linode::Connection,
-    telemetry::logging::Logging,
+    load_balancers::flags::LoadBalancerFlags,
+    nodes::rules::{Policy, policy::Selector},
+    pod_network::flags::PodNetworkFlags,
+    runtime::telemetry::logging::Logging,
 };
 
 #[derive(Debug, clap::Args)]

@@ -9,14 +9,14 @@ use std::{
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use crate::{
-    decision::Networks,
     model::{Family, address::parse_host},
+    nodes::rules::Networks,
 };
 
 const NETWORKS: &str = "vpc, vpc:LABEL, vlan, vlan:LABEL, private, public";
 const LONGEST: Duration = Duration::from_hours(24 * 365);
 
-pub(super) fn entries(given: &[String]) -> impl Iterator<Item = &str> {
+pub fn entries(given: &[String]) -> impl Iterator<Item = &str> {
     given.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|entry| !entry.is_empty())
 }
 
@@ -28,7 +28,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| format!("{text:?} is not a duration of up to a year; write it like 30s or 5m0s"))
 }
 
-pub(super) fn interval(text: &str) -> Result<Duration, String> {
+pub fn interval(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "must be longer than zero".into())
 }
 
@@ -40,7 +40,7 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     }
 }
 
-pub(super) fn number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
+pub fn number(text: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
     (text.trim().parse().ok().filter(|number| range.contains(number)))
         .ok_or_else(|| format!("{text:?} is not a whole number from {} to {}", range.start(), range.end()))
 }
@@ -59,15 +59,15 @@ pub fn cidr(text: &str) -> Result<IpNet, String> {
     parse_host(text).ok_or_else(|| format!("{text:?} is not a network; write it like 10.0.0.0/8 or fd00::/8"))
 }
 
-pub(super) fn family(text: &str) -> Result<Family, String> {
+pub fn family(text: &str) -> Result<Family, String> {
     lookup("family", &[("ipv4", Family::V4), ("ipv6", Family::V6)], text)
 }
 
-pub(super) fn preference(text: &str) -> Result<Networks, String> {
+pub fn preference(text: &str) -> Result<Networks, String> {
     networks(text).ok_or_else(|| format!("{text:?} is none of {NETWORKS} or a CIDR"))
 }
 
-pub(super) fn exclusion(text: &str) -> Result<Networks, String> {
+pub fn exclusion(text: &str) -> Result<Networks, String> {
     match family(text) {
         Ok(Family::V4) => Ok(Networks::Cidr(Ipv4Net::default().into())),
         Ok(Family::V6) => Ok(Networks::Cidr(Ipv6Net::default().into())),
@@ -87,11 +87,11 @@ fn networks(text: &str) -> Option<Networks> {
     }
 }
 
-pub(super) fn ip_address(text: &str) -> Result<IpAddr, String> {
+pub fn ip_address(text: &str) -> Result<IpAddr, String> {
     text.trim().parse().map_err(|_| format!("{text:?} is not an IP address"))
 }
 
-pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let on = |ip: Ipv4Addr, port: &str| port.parse().map(|port| SocketAddr::new(IpAddr::V4(ip), port)).ok();
     match text.trim().rsplit_once(':') {
         Some(("", port)) => on(Ipv4Addr::UNSPECIFIED, port),
@@ -109,7 +109,7 @@ pub fn object_name(text: &str) -> Result<String, String> {
 }
 
 /// As in Go, a bare host means HTTPS. The error does not quote the text, which may hold a password.
-pub(super) fn server_url(text: &str) -> Result<http::Uri, String> {
+pub fn server_url(text: &str) -> Result<http::Uri, String> {
     let url = if text.contains("://") { text.trim().into() } else { format!("https://{}", text.trim()) };
     (url.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https"))))
         .ok_or_else(|| "this is not a server address; write it like https://10.0.0.1:6443".into())

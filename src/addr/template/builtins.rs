@@ -2,8 +2,10 @@
 
 use std::cmp::Ordering;
 
-use super::Fault;
-use super::value::{Call, Operand, Value};
+use super::{
+    Fault,
+    value::{Call, Operand, Value},
+};
 
 pub const NAMES: &[&str] = &["and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "len", "index", "print", "printf"];
 

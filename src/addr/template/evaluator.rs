@@ -4,8 +4,10 @@ use std::ops::ControlFlow;
 
 use gotmpl::parse::{BranchNode, Expr, ListNode, Node, Number, PipeNode};
 
-use super::value::{Call, Operand, Value};
-use super::{Fault, builtins, functions, syntax};
+use super::{
+    Fault, builtins, functions, syntax,
+    value::{Call, Operand, Value},
+};
 use crate::addr::host::Host;
 
 /// Loops multiply work, so all of it is counted. See [`Value::steps`] and [`functions::steps`].

@@ -1,12 +1,17 @@
 //! go-sockaddr's functions.
 
-use super::Fault;
-use super::value::{Call, Operand, Value};
-use crate::addr::attribute::{self, ATTRIBUTES, IDENTITIES};
-use crate::addr::filter::{self, SELECTORS, those};
-use crate::addr::host::{Address, Host};
-use crate::addr::math::OPERATIONS;
-use crate::addr::{lookup, rfc, sort};
+use super::{
+    Fault,
+    value::{Call, Operand, Value},
+};
+use crate::addr::{
+    attribute::{self, ATTRIBUTES, IDENTITIES},
+    filter::{self, SELECTORS, those},
+    host::{Address, Host},
+    lookup,
+    math::OPERATIONS,
+    rfc, sort,
+};
 
 /// A `join` used as the separator of another multiplies the text.
 const MAX_JOINED: usize = 1 << 20;

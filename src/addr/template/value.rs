@@ -3,8 +3,7 @@
 use gotmpl::parse::SmolStr;
 
 use super::Fault;
-use crate::addr::attribute;
-use crate::addr::host::Address;
+use crate::addr::{attribute, host::Address};
 
 #[derive(Clone)]
 pub enum Value {

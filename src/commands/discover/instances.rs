@@ -9,9 +9,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Error, Query};
 use crate::{
-    decision::{self, Machine, Network, NoOthers, Policy},
     linode::{self, Client, Lane, Token, Turn},
     model::{Instance, InstanceId, Interfaces, Node},
+    nodes::rules::{self, Machine, Network, NoOthers, Policy},
     settings::{Environment, Mistakes, values},
 };
 
@@ -147,7 +147,7 @@ impl Finder<'_> {
 
     fn first(&self, instance: &Instance, interfaces: &Interfaces) -> Option<IpAddr> {
         let machine = Machine { instance, interfaces, routes: None, vpcs: &[] };
-        let choice = decision::choose(&Node::default(), machine, &NoOthers, &Policy::default()).ok()?;
+        let choice = rules::choose(&Node::default(), machine, &NoOthers, &Policy::default()).ok()?;
         let of_kind = choice.published().filter(|candidate| match (self.kind, &candidate.network) {
             (Kind::VlanV4, Network::Vlan(label)) => self.is_wanted_vlan(label),
             (Kind::PrivateV4, Network::Private)
@@ -155,6 +155,6 @@ impl Finder<'_> {
             | (Kind::PublicV4 | Kind::PublicV6, Network::Public) => true,
             _ => false,
         });
-        of_kind.map(decision::Candidate::ip).find(|ip| ip.is_ipv6() == (self.kind == Kind::PublicV6))
+        of_kind.map(rules::Candidate::ip).find(|ip| ip.is_ipv6() == (self.kind == Kind::PublicV6))
     }
 }

@@ -14,8 +14,9 @@ use kube::{Api, Client};
 use super::Finding;
 use crate::{
     commands::installation::Installation,
-    decision::load_balancers::Wish,
     kubernetes::{self, LeaseSettings},
+    load_balancers::kubernetes::balanced_service,
+    load_balancers::rules::Wish,
     settings::Settings,
 };
 
@@ -79,7 +80,7 @@ pub async fn check(kube: &Client, settings: &Settings, installation: Option<&Ins
 /// The namespace and name of each Secret that a port of a NodeBalancer needs.
 async fn tls_secrets(kube: &Client, settings: &Settings) -> Result<BTreeSet<(String, String)>, kubernetes::Error> {
     let mut services = Vec::new();
-    let keep = |service| services.extend(kubernetes::balanced_service(service, &settings.rules.load_balancers.class));
+    let keep = |service| services.extend(balanced_service(service, &settings.rules.load_balancers.class));
     kubernetes::list_all(kube, "/api/v1/services", Default::default(), keep).await?;
     let mut secrets = BTreeSet::new();
     for service in services.iter().filter(|service| service.is_ours() && service.wants_balancer) {

@@ -27,7 +27,8 @@ use crate::{
         note,
     },
     linode::{Lane, Turn},
-    process, stderr,
+    runtime::process,
+    stderr,
 };
 
 /// After Ctrl-C, the time that a write in flight has to tell what it made.

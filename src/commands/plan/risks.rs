@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Nodes;
 use crate::{
     commands::{section::Section, table},
-    decision::Risk,
+    model::risk::Risk,
 };
 
 #[derive(Serialize)]

@@ -10,10 +10,9 @@ use tokio::time::Instant;
 
 use super::strategy::Strategy;
 use crate::{
-    backoff,
     inventory::{Lack, Read, Stamp},
     linode::Lane,
-    timers::Timers,
+    runtime::{backoff, timers::Timers},
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use crate::{
-    decision::matching::{Clues, loose_label, loose_names},
     inventory::{Finding, Read, store::Learned},
     linode::Condition,
     model::{Instance, InstanceId},
+    nodes::rules::matching::{Clues, loose_label, loose_names},
 };
 
 pub(super) struct Search<'a> {

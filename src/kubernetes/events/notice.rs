@@ -15,7 +15,8 @@ use kube::{
 use crate::{
     fingerprint,
     kubernetes::{Error, call},
-    model::{Node, balancing::Service},
+    load_balancers::model::Service,
+    model::Node,
 };
 
 const MAX_NOTE_BYTES: usize = 1024;

@@ -154,11 +154,11 @@ fn vlan(label: Option<String>, address: Host) -> Link {
     Link::Vlan { label: label.unwrap_or_default().into(), address: address.0 }
 }
 
-pub(super) fn subnet(vpc: Option<u64>, id: Option<u64>) -> Subnet {
+pub fn subnet(vpc: Option<u64>, id: Option<u64>) -> Subnet {
     Subnet { vpc: vpc.unwrap_or_default(), id: id.unwrap_or_default() }
 }
 
-pub(super) fn vpc_ipv4(subnet: Subnet, address: Host, nat: Host) -> Option<Link> {
+pub fn vpc_ipv4(subnet: Subnet, address: Host, nat: Host) -> Option<Link> {
     Some(Link::Vpc { subnet, address: address.ip()?, nat: nat.ip(), public: false })
 }
 

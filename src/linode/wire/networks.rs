@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::{
     Host, OddRow,
     interfaces::{subnet, vpc_ipv4},
-    ranges::Block,
 };
 use crate::{
     linode::VpcListing,
     model::{InstanceId, Interface, Link, Routes, Subnet, Vpc},
+    pod_network::linode::wire::Block,
 };
 
 #[derive(Debug, Deserialize)]

@@ -18,7 +18,7 @@ use crate::{
         note,
     },
     linode::{Client, Error, Written},
-    model::balancing::{BalancerId, FirewallId, NewBalancer, NewFirewall},
+    load_balancers::model::{BalancerId, FirewallId, NewBalancer, NewFirewall},
 };
 
 /// How often to look for what a create without a reply has made, or for a deletion to show.

@@ -12,10 +12,13 @@ use super::{
 };
 use crate::{
     commands::doctor::Finding,
-    linode::{Client, Error, PortAddress, Written},
-    model::balancing::{
-        Admits, Algorithm, Backend, BalancerId, Config, Filter, Firewall, FirewallId, NewBalancer, NewFirewall,
-        PortKey, PortSettings, PortSpec, Protocol,
+    linode::{Client, Error, Written},
+    load_balancers::{
+        linode::PortAddress,
+        model::{
+            Admits, Algorithm, Backend, BalancerId, Config, Filter, Firewall, FirewallId, NewBalancer, NewFirewall,
+            PortKey, PortSettings, PortSpec, Protocol,
+        },
     },
 };
 

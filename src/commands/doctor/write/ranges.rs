@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     commands::{doctor::Finding, dry_run::DryRun},
-    decision::pod_network::Damage,
     linode::Client,
-    model::{InstanceId, vpc::VpcInterface},
+    model::InstanceId,
+    pod_network::{model::VpcInterface, rules::Damage},
 };
 
 pub fn instance_of(run: &DryRun, name: &str) -> Result<InstanceId, String> {

@@ -7,12 +7,15 @@ use std::{
 
 use super::{Check, Error};
 use crate::{
-    commands::{dry_run::DryRun, installation::Name, load_balancers, note},
-    decision::load_balancers::Write,
-    kubernetes,
-    model::balancing::{
-        Backend, Certificate, Filter, Mode, NewBalancer, NewFirewall, PortKey, PortSpec, SecretError, Service,
-        ServicePort,
+    commands::{dry_run::DryRun, installation::Name, note},
+    load_balancers::kubernetes::certificate,
+    load_balancers::{
+        commands as load_balancers,
+        model::{
+            Backend, Certificate, Filter, Mode, NewBalancer, NewFirewall, PortKey, PortSpec, SecretError, Service,
+            ServicePort,
+        },
+        rules::Write,
     },
 };
 
@@ -104,7 +107,7 @@ impl Specimen {
 }
 
 async fn read_certificate(kube: &kube::Client, name: &Name) -> Result<Arc<Certificate>, Error> {
-    match kubernetes::certificate(kube, &name.namespace, &name.name).await {
+    match certificate(kube, &name.namespace, &name.name).await {
         Ok(certificate) => Ok(Arc::new(certificate)),
         Err(SecretError::Unavailable(why) | SecretError::Invalid(why)) => Err(Error::Secret(name.clone(), why)),
     }

@@ -1,0 +1,4 @@
+//! What Linode sends, and what it is sent.
+
+pub mod balancers;
+pub mod firewalls;
