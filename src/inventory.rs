@@ -1,7 +1,7 @@
 //! What we know of the Linode account, and the reads that keep it current.
 //!
 //! The [`Store`] holds facts, each with the [`Stamp`]s of its read. A rule asks it for a fact newer than some stamp, and
-//! gets that or a [`Lack`]. A controller hands the lack to [`Inventory::want`], and the [`Driver`] makes the request.
+//! gets that or a [`MissingRead`]. A controller hands the lack to [`Inventory::want`], and the [`Driver`] makes the request.
 //! Subscribers then hear of it as [`News`].
 //!
 //! A new kind of read is a variant of [`Read`], a lookup in the store, a strategy in `driver/strategy.rs` and a call in
@@ -23,7 +23,7 @@ use std::{
 };
 
 pub use driver::Driver;
-pub use fact::{Basis, Fact, Failure, Finding, Lack, Wiring};
+pub use fact::{Basis, Fact, Failure, Finding, MissingRead, Wiring};
 pub use news::News;
 pub use read::Read;
 pub use record::Record;
@@ -47,7 +47,7 @@ pub struct Inventory {
     clock: Clock,
     store: RefCell<Store>,
     /// Those that the driver has yet to pick up.
-    wants: RefCell<Vec<(Lack, Lane)>>,
+    wants: RefCell<Vec<(MissingRead, Lane)>>,
     wanted: Notify,
     subscribers: Subscribers<News>,
 }
@@ -84,7 +84,7 @@ impl Inventory {
     }
 
     /// Has the read made, unless it is on its way. [`News::Answered`] follows, whether it works or fails.
-    pub fn want(&self, lack: Lack, lane: Lane) {
+    pub fn want(&self, lack: MissingRead, lane: Lane) {
         self.wants.borrow_mut().push((lack, lane));
         self.wanted.notify_one();
     }
@@ -101,7 +101,7 @@ impl Inventory {
     }
 
     /// Waits until the [`Driver`] has answered a read. The answer may be older than `lack` asks, so look it up again.
-    async fn read(&self, lack: Lack, lane: Lane) -> Result<(), Error> {
+    async fn read(&self, lack: MissingRead, lane: Lane) -> Result<(), Error> {
         let (mut news, read) = (self.subscribe(), lack.read.clone());
         self.want(lack, lane);
         while !matches!(news.recv().await, Some(News::Answered(answered)) if answered == read) {}

@@ -1,7 +1,7 @@
 //! The node controller of a Kubernetes cloud-controller-manager for Linode.
 //!
-//! Facts flow one way: [`linode`] → [`inventory`] → [`controllers`], which apply the pure rules in [`decision`] and
-//! write through [`kubernetes`].
+//! Each feature is a module with pure `rules` and a `controller`. They share [`linode`], the [`inventory`] of instances,
+//! [`kubernetes`] and the [`runtime`]. `docs/architecture.md` has the map.
 
 // Those macros panic on a closed stderr and block on a full one: see the `stderr` module.
 #![warn(clippy::print_stderr)]

@@ -1,4 +1,4 @@
-//! What every controller runs on. None of it knows a feature.
+//! What every controller runs on: the work queue, the process and its terms as leader, and telemetry.
 
 pub mod allowance;
 pub mod backoff;

@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, sleep_until},
 };
 
-use super::{Fact, Failure, Inventory, Lack, News, Read, Stamp, store::Learned};
+use super::{Fact, Failure, Inventory, MissingRead, News, Read, Stamp, store::Learned};
 use crate::{
     linode::{self, Bucket, Lane, Turn},
     runtime::allowance::Allowance,
@@ -96,7 +96,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn add(&mut self, lack: Lack, lane: Lane) {
+    fn add(&mut self, lack: MissingRead, lane: Lane) {
         // Only reading interfaces one by one is slow enough to be background work.
         let is_slow = matches!(lack.read, Read::Wiring(_) | Read::CompleteWiring(_));
         let lane = match lane {
@@ -153,7 +153,7 @@ impl<'a> Driver<'a> {
         true
     }
 
-    fn take_as_unlisted(&mut self, job: &Lack) {
+    fn take_as_unlisted(&mut self, job: &MissingRead) {
         let unlisted = strategy::unlisted(job, &self.inventory.store());
         if let Some((learned, listings)) = unlisted {
             self.put(learned, &listings);
@@ -229,7 +229,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn add_all(&mut self, lacks: impl IntoIterator<Item = Lack>, lane: Lane) {
+    fn add_all(&mut self, lacks: impl IntoIterator<Item = MissingRead>, lane: Lane) {
         for lack in lacks {
             self.add(lack, lane);
         }
@@ -253,7 +253,7 @@ impl<'a> Driver<'a> {
         // The instance may be gone, or upgraded to the other interface generation.
         if let Read::Wiring(id) | Read::CompleteWiring(id) | Read::Routes(id) = read {
             let lane = if count == 1 { Lane::FollowUp } else { Lane::Retry };
-            self.add(Lack { read: Read::Instance(id), after: self.inventory.now() }, lane);
+            self.add(MissingRead { read: Read::Instance(id), after: self.inventory.now() }, lane);
         }
         self.inventory.subscribers.tell(&News::Answered(read));
     }

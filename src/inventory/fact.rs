@@ -41,7 +41,7 @@ impl<T> Fact<T> {
 
 /// A read that must be made after a stamp.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lack {
+pub struct MissingRead {
     pub read: Read,
     pub after: Stamp,
 }

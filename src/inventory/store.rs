@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Basis, Fact, Failure, Finding, Lack, News, Read, Record, Stamp, Wiring, record::BootHint};
+use super::{Basis, Fact, Failure, Finding, MissingRead, News, Read, Record, Stamp, Wiring, record::BootHint};
 use crate::{
     linode::{VlanListing, VpcListing},
     model::{Instance, InstanceId, Routes, Vpc},
@@ -56,43 +56,43 @@ pub struct Store {
 /// Lookups.
 impl Store {
     /// The inner `None` is Linode's own 404.
-    pub fn instance(&self, id: InstanceId, after: Stamp) -> Result<&Fact<Option<Instance>>, Lack> {
+    pub fn instance(&self, id: InstanceId, after: Stamp) -> Result<&Fact<Option<Instance>>, MissingRead> {
         self.newer(self.record(id).and_then(|record| record.instance.as_ref()), Read::Instance(id), after)
     }
 
-    pub fn wiring(&self, id: InstanceId, after: Stamp) -> Result<&Fact<Wiring>, Lack> {
+    pub fn wiring(&self, id: InstanceId, after: Stamp) -> Result<&Fact<Wiring>, MissingRead> {
         self.newer(self.record(id).and_then(|record| record.wiring.as_ref()), Read::Wiring(id), after)
     }
 
-    pub fn complete_wiring(&self, id: InstanceId, after: Stamp) -> Result<&Fact<Wiring>, Lack> {
+    pub fn complete_wiring(&self, id: InstanceId, after: Stamp) -> Result<&Fact<Wiring>, MissingRead> {
         let wiring = self.record(id).and_then(|record| record.wiring.as_ref());
         self.newer(wiring.filter(|wiring| wiring.value.basis == Basis::Complete), Read::CompleteWiring(id), after)
     }
 
-    pub fn routes(&self, id: InstanceId, after: Stamp) -> Result<&Fact<Routes>, Lack> {
+    pub fn routes(&self, id: InstanceId, after: Stamp) -> Result<&Fact<Routes>, MissingRead> {
         self.newer(self.record(id).and_then(|record| record.routes.as_deref()), Read::Routes(id), after)
     }
 
     /// For a search, a scan, an owner or a deletion.
-    pub fn finding(&self, read: Read, after: Stamp) -> Result<&Fact<Finding>, Lack> {
+    pub fn finding(&self, read: Read, after: Stamp) -> Result<&Fact<Finding>, MissingRead> {
         self.newer(self.findings.get(&read), read, after)
     }
 
-    pub fn vlans(&self, after: Stamp) -> Result<&Fact<VlanListing>, Lack> {
+    pub fn vlans(&self, after: Stamp) -> Result<&Fact<VlanListing>, MissingRead> {
         self.newer(self.vlans.as_ref(), Read::Vlans, after)
     }
 
-    pub fn vpcs(&self, after: Stamp) -> Result<&Fact<Rc<VpcListing>>, Lack> {
+    pub fn vpcs(&self, after: Stamp) -> Result<&Fact<Rc<VpcListing>>, MissingRead> {
         self.newer(self.vpcs.as_ref(), Read::Vpcs, after)
     }
 
-    pub fn restricted(&self, after: Stamp) -> Result<&Fact<bool>, Lack> {
+    pub fn restricted(&self, after: Stamp) -> Result<&Fact<bool>, MissingRead> {
         self.newer(self.restricted.as_ref(), Read::Profile, after)
     }
 
-    fn newer<'a, T>(&self, fact: Option<&'a Fact<T>>, read: Read, after: Stamp) -> Result<&'a Fact<T>, Lack> {
+    fn newer<'a, T>(&self, fact: Option<&'a Fact<T>>, read: Read, after: Stamp) -> Result<&'a Fact<T>, MissingRead> {
         let after = after.max(self.last_change(&read));
-        fact.filter(|fact| fact.is_newer_than(after)).ok_or(Lack { read, after })
+        fact.filter(|fact| fact.is_newer_than(after)).ok_or(MissingRead { read, after })
     }
 
     /// The last sign that the answer to a read has changed.

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{Inventory, Lack, Read, Record, Stamp, Store};
+use super::{Inventory, MissingRead, Read, Record, Stamp, Store};
 use crate::{
     linode::{Error, Lane},
     model::InstanceId,
@@ -25,7 +25,7 @@ impl Store {
         after: Stamp,
         gone_since: Stamp,
         now: Stamp,
-    ) -> Result<Option<Stamp>, Lack> {
+    ) -> Result<Option<Stamp>, MissingRead> {
         let mut failing = None;
         for id in candidates {
             let read = Read::Instance(id);
@@ -34,8 +34,8 @@ impl Store {
                 Ok(row) if row.value.is_some() && row.is_newer_than(after) && now.since(row.asked) < MAX_AGE => {
                     return Ok(Some(row.answered));
                 }
-                _ if self.failure(&read).is_some() => failing = Some(Lack { read, after: now }),
-                _ => return Err(Lack { read, after: now }),
+                _ if self.failure(&read).is_some() => failing = Some(MissingRead { read, after: now }),
+                _ => return Err(MissingRead { read, after: now }),
             }
         }
         failing.map_or(Ok(None), Err)
@@ -61,7 +61,7 @@ impl Inventory {
             // All who wait together ask for the same stamp, so that one reply serves them.
             let after = after.max(lack.after.minus(MAX_AGE / 2));
             let is_gone = lack.read.instance().is_some_and(|id| self.store().record(id).is_some_and(Record::is_gone));
-            let lack = Lack { after: if is_gone { after.max(called) } else { after }, ..lack };
+            let lack = MissingRead { after: if is_gone { after.max(called) } else { after }, ..lack };
             match self.read(lack, lane).await {
                 Err(error) if is_last_resort => return Err(error),
                 Ok(()) if self.now().since(called) > 2 * MAX_AGE => return Err(Error::Timeout(MAX_AGE)),

@@ -17,7 +17,7 @@ use futures::{StreamExt, stream};
 use super::{
     controller::{Cache, Resolver, Unmet, certificates_of, member, witness},
     model::{Certificate, SecretError, Service},
-    rules::{self, Cause, Directory, GoCcm, Harm, Member, Plan, Scene, Wish},
+    rules::{self, Cause, Desired, Directory, GoCcm, Harm, Member, Plan, Scene},
 };
 use crate::{
     commands::{
@@ -66,13 +66,13 @@ impl<'a> Preview<'a> {
     fn with_scene<T>(
         &self,
         service: &Service,
-        wish: &Wish,
+        desired: &Desired,
         certificates: &BTreeMap<String, Result<Arc<Certificate>, SecretError>>,
         decide: impl FnOnce(&Scene<'_>) -> T,
     ) -> T {
         decide(&Scene {
             service,
-            wish,
+            desired,
             options: &self.run.rules.load_balancers,
             age: Duration::ZERO,
             services: &self.services,
@@ -84,10 +84,10 @@ impl<'a> Preview<'a> {
         })
     }
 
-    async fn plan(&self, service: &Service, wish: &Wish) -> Result<Plan, linode::Error> {
-        let secrets = wish.secrets().into_iter().filter(|_| service.wants_balancer);
+    async fn plan(&self, service: &Service, desired: &Desired) -> Result<Plan, linode::Error> {
+        let secrets = desired.secrets().into_iter().filter(|_| service.wants_balancer);
         let certificates = certificates_of(&self.run.kube, &service.namespace, secrets).await;
-        let with_scene = |decide: fn(&Scene<'_>) -> Plan| self.with_scene(service, wish, &certificates, decide);
+        let with_scene = |decide: fn(&Scene<'_>) -> Plan| self.with_scene(service, desired, &certificates, decide);
         let witnesses = || self.witnesses.clone();
         let mut resolver = Resolver::new(&self.cache, &witnesses);
         let mut read = BTreeSet::new();
@@ -110,12 +110,12 @@ impl<'a> Preview<'a> {
     }
 
     async fn assess(&self, service: &Service, go_ccm: Option<&GoCcm<'_>>) -> (Option<Row>, Vec<Harm>) {
-        let wish = Wish::of(service, &self.run.rules.load_balancers);
-        let plan = match self.plan(service, &wish).await {
+        let desired = Desired::of(service, &self.run.rules.load_balancers);
+        let plan = match self.plan(service, &desired).await {
             Ok(plan) => plan,
             Err(error) => return (Some(failure(service.to_string(), error.to_string())), Vec::new()),
         };
-        let harms = |go_ccm| self.with_scene(service, &wish, &BTreeMap::new(), |it| rules::harms(it, &plan, go_ccm));
+        let harms = |go_ccm| self.with_scene(service, &desired, &BTreeMap::new(), |it| rules::harms(it, &plan, go_ccm));
         (row::of(service, &self.cache.account(), &plan), go_ccm.map(harms).unwrap_or_default())
     }
 
@@ -146,7 +146,7 @@ fn failure(name: String, error: String) -> Row {
 pub async fn plan_for(run: &DryRun, service: &Service) -> Result<Plan, Error> {
     let preview = Preview::new(run).await?;
     preview.cache.list(Lane::Change).await?;
-    Ok(preview.plan(service, &Wish::of(service, &run.rules.load_balancers)).await?)
+    Ok(preview.plan(service, &Desired::of(service, &run.rules.load_balancers)).await?)
 }
 
 /// Each Service that the Go CCM would harm, and how.
@@ -197,7 +197,7 @@ pub async fn explain(run: &DryRun, name: &str, format: Format) -> Result<Output,
     let service = service.ok_or_else(|| Error::NoSuchService(name.clone(), run.rules.load_balancers.class.clone()))?;
     preview.cache.list(Lane::FollowUp).await?;
     let options = &run.rules.load_balancers;
-    let plan = preview.plan(service, &Wish::of(service, options)).await?;
+    let plan = preview.plan(service, &Desired::of(service, options)).await?;
     // To a token without their scope, the listing shows no firewalls, and the ports would look open to everyone.
     Resolver::new(&preview.cache, &Vec::new).read_firewalls(service, &plan.balancer.into_iter().collect()).await?;
     let explanation = Explanation::new(service, options, &preview.cache.account(), preview.members.values(), &plan);

@@ -11,7 +11,7 @@ mod service;
 mod stored;
 mod tally;
 
-pub use balancer::{Balancer, BalancerId, Connectivity, Details, Hosts, Kind, Lock, NewBalancer, Source, VpcLink};
+pub use balancer::{Balancer, BalancerId, Connectivity, Details, Hosts, Kind, Lock, NewBalancer, Origin, VpcLink};
 pub use class::{Class, Duty};
 pub use firewall::{DefaultFirewall, FIREWALL_MARKER, Filter, Firewall, FirewallId, Mode, NewFirewall};
 pub use inbound::{Admits, Inbound, InboundRule};

@@ -1,13 +1,13 @@
 //! What to do about one Service's NodeBalancer.
 //!
-//! The annotations become a [`Wish`], and `ownership` says what the Service may write to.
-//! [`plan`] goes from that, the Nodes and the [`Account`] to a [`Plan`], whose
-//! writes the controller carries out and the commands print.
+//! The annotations become the [`Desired`] state, and `ownership` says what the Service may write to. [`plan`] goes from
+//! those, the Nodes and the [`Account`] to a [`Plan`], whose writes the controller carries out and the commands print.
 
 mod account;
 mod annotations;
 mod backends;
 mod creation;
+mod desired;
 mod directory;
 mod firewalls;
 mod forecast;
@@ -35,12 +35,12 @@ mod risks;
 mod serving;
 #[cfg(test)]
 mod tests;
-mod wish;
 mod write;
 
 use super::model::Path;
 pub use account::{Account, Outcome};
 pub use annotations::{Setting, settings};
+pub use desired::Desired;
 pub use directory::{Directory, named_firewall, named_id};
 pub use forecast::forecast;
 pub use going_back::{GoCcm, Harm, harms};
@@ -53,5 +53,4 @@ pub use partial::{Cause, Part, Urgency};
 pub use plan::{MOST_ROUNDS, Need, Plan, Scene, plan};
 pub use problem::{Problem, Reason};
 pub use risks::risks;
-pub use wish::Wish;
 pub use write::{FirewallRef, PortWrite, Transfer, Write};

@@ -1,4 +1,4 @@
-//! The rules, as pure functions over [`crate::model`]: no kube, HTTP, clock or environment.
+//! The rules for Nodes, as pure functions over [`crate::model`]: no kube, HTTP, clock or environment.
 
 pub mod addresses;
 mod advice;

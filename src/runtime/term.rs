@@ -1,7 +1,4 @@
-//! The controllers. Each is its own future, and all end with the term as leader.
-//!
-//! A new controller is a module here with a `run` that takes [`Shared`], its rules in [`crate::nodes::rules`], and a line in
-//! [`optional`].
+//! One term as leader. Each controller is its own future, and all end with the term.
 
 use std::{rc::Rc, sync::Arc};
 

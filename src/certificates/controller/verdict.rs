@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     certificates::rules::{Applicant, Application, Holdings, Objection, judge},
-    inventory::{Lack, Stamp},
+    inventory::{MissingRead, Stamp},
     runtime::term::Shared,
 };
 
@@ -16,7 +16,7 @@ pub enum Verdict {
     Object(Objection),
     /// Make this read first, but no sooner than `after` from now.
     Read {
-        lack: Lack,
+        lack: MissingRead,
         after: Duration,
     },
 }

@@ -16,7 +16,7 @@ use crate::{
     commands::installation::Installation,
     kubernetes::{self, LeaseSettings},
     load_balancers::kubernetes::balanced_service,
-    load_balancers::rules::Wish,
+    load_balancers::rules::Desired,
     settings::Settings,
 };
 
@@ -84,7 +84,7 @@ async fn tls_secrets(kube: &Client, settings: &Settings) -> Result<BTreeSet<(Str
     kubernetes::list_all(kube, "/api/v1/services", Default::default(), keep).await?;
     let mut secrets = BTreeSet::new();
     for service in services.iter().filter(|service| service.is_ours() && service.wants_balancer) {
-        for name in Wish::of(service, &settings.rules.load_balancers).secrets() {
+        for name in Desired::of(service, &settings.rules.load_balancers).secrets() {
             secrets.insert((service.namespace.clone(), name.to_owned()));
         }
     }

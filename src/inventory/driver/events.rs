@@ -7,7 +7,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::fetch::Arrival;
 use crate::{
-    inventory::{Fact, Inventory, Lack, News, Read, Stamp, feed::Feed, record::BootHint, store::Learned},
+    inventory::{Fact, Inventory, MissingRead, News, Read, Stamp, feed::Feed, record::BootHint, store::Learned},
     linode::{self, EVENT_POLL_INTERVAL, Event, EventPage, Lane, Scope, Turn},
     model::InstanceId,
 };
@@ -180,7 +180,7 @@ fn read_ahead(event: &Event, now: Stamp, inventory: &Inventory) {
     let is_known = |id| inventory.store().record(id).is_some_and(|record| record.last_known().is_some());
     for id in event.instances() {
         if event.action == "linode_create" || (event.booted_profile().is_some() && is_known(id)) {
-            inventory.want(Lack { read: Read::Instance(id), after: now }, Lane::FollowUp);
+            inventory.want(MissingRead { read: Read::Instance(id), after: now }, Lane::FollowUp);
         }
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::strategy::Strategy;
 use crate::{
-    inventory::{Lack, Read, Stamp},
+    inventory::{MissingRead, Read, Stamp},
     linode::Lane,
     runtime::{backoff, timers::Timers},
 };
@@ -54,7 +54,7 @@ pub(super) struct Jobs {
 }
 
 impl Jobs {
-    pub fn add(&mut self, Lack { read, after }: Lack, lane: Lane) {
+    pub fn add(&mut self, MissingRead { read, after }: MissingRead, lane: Lane) {
         let Some(job) = self.by_read.get_mut(&read) else {
             self.tickets += 1;
             let job = Job { ticket: self.tickets, after, lane, is_suspect: false, state: State::Running };
@@ -109,9 +109,9 @@ impl Jobs {
         self.lines.range((start, Bound::Unbounded)).next().map(|(line, _)| *line)
     }
 
-    pub fn first(&self, line: Line) -> Option<Lack> {
+    pub fn first(&self, line: Line) -> Option<MissingRead> {
         let (_, read) = self.lines.get(&line)?.first()?;
-        Some(Lack { read: read.clone(), after: self.by_read.get(read)?.after })
+        Some(MissingRead { read: read.clone(), after: self.by_read.get(read)?.after })
     }
 
     pub fn length(&self, line: Line) -> usize {

@@ -4,7 +4,7 @@
 //! booted config profile is read alone, as a single object, whenever its ID is known.
 
 use crate::{
-    inventory::{Basis, Fact, Lack, Read, Record, Stamp, Store, Wiring, record::BootHint, store::Learned},
+    inventory::{Basis, Fact, MissingRead, Read, Record, Stamp, Store, Wiring, record::BootHint, store::Learned},
     linode::{Bucket, Lane},
     model::{Generation, InstanceId, Interfaces},
 };
@@ -45,7 +45,7 @@ pub(super) struct Situation {
     pub token: Stamp,
 }
 
-pub(super) fn choose(job: &Lack, store: &Store, situation: &Situation) -> Strategy {
+pub(super) fn choose(job: &MissingRead, store: &Store, situation: &Situation) -> Strategy {
     let is_gone = job.read.instance().and_then(|id| store.record(id)).is_some_and(Record::is_gone);
     match job.read {
         _ if store.has(&job.read, job.after) => Strategy::Done,
@@ -69,7 +69,7 @@ pub(super) fn choose(job: &Lack, store: &Store, situation: &Situation) -> Strate
     }
 }
 
-fn wiring(id: InstanceId, job: &Lack, store: &Store, situation: &Situation) -> Strategy {
+fn wiring(id: InstanceId, job: &MissingRead, store: &Store, situation: &Situation) -> Strategy {
     let Some(record) = store.record(id) else { return Strategy::Done };
     let Some(instance) = record.last_known() else { return Strategy::Done };
     let is_complete = matches!(job.read, Read::CompleteWiring(_));
@@ -112,13 +112,13 @@ pub(super) fn profile_to_read(read: &Read, store: &Store) -> Option<u64> {
     }
 }
 
-pub(super) fn missing_listings(job: &Lack, store: &Store, token: Stamp) -> Vec<Lack> {
+pub(super) fn missing_listings(job: &MissingRead, store: &Store, token: Stamp) -> Vec<MissingRead> {
     let after = job.after.max(store.last_change(&job.read));
     [store.vlans(after).err(), store.vpcs(after).err(), store.restricted(token).err()].into_iter().flatten().collect()
 }
 
 /// The wiring of an instance on [`Strategy::Unlisted`], and the read that it rests on.
-pub(super) fn unlisted(job: &Lack, store: &Store) -> Option<(Learned, Fact<()>)> {
+pub(super) fn unlisted(job: &MissingRead, store: &Store) -> Option<(Learned, Fact<()>)> {
     let (vlans, vpcs) = (store.vlans(job.after).ok()?, store.vpcs(job.after).ok()?);
     let listings = Fact { value: (), asked: vlans.asked.min(vpcs.asked), answered: vlans.answered.max(vpcs.answered) };
     let wiring = Wiring { interfaces: Interfaces::public_only(), basis: Basis::Listings };

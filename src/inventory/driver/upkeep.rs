@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use super::events::FeedState;
 use crate::{
-    inventory::{Basis, Lack, Read, Record, Stamp, Store},
+    inventory::{Basis, MissingRead, Read, Record, Stamp, Store},
     linode::{Client, Scope},
     model::{InstanceId, Interface, Interfaces, Link},
 };
@@ -40,7 +40,7 @@ impl Upkeep {
         self.is_refresh_wanted = true;
     }
 
-    pub fn due(&mut self, store: &Store, feed: FeedState, client: &Client, now: Stamp) -> Vec<Lack> {
+    pub fn due(&mut self, store: &Store, feed: FeedState, client: &Client, now: Stamp) -> Vec<MissingRead> {
         let is_watched = feed != FeedState::Down;
         let mut reads = self.rotation(store, is_watched, now);
         let wait = match (self.is_refresh_wanted, is_watched) {
@@ -53,7 +53,7 @@ impl Upkeep {
             self.is_refresh_wanted = false;
             reads.extend(refresh(store, is_watched && !client.lacks(Scope::Ips)));
         }
-        reads.into_iter().map(|read| Lack { read, after: now }).collect()
+        reads.into_iter().map(|read| MissingRead { read, after: now }).collect()
     }
 
     fn rotation(&mut self, store: &Store, is_watched: bool, now: Stamp) -> Vec<Read> {
@@ -100,7 +100,7 @@ fn refresh(store: &Store, with_vpc_addresses: bool) -> Vec<Read> {
 /// After the VLAN or VPC listing: the instances that it shows in a network which their older wiring lacks.
 ///
 /// One that has left a network is in rotation, and absence from a listing would prove nothing.
-pub(super) fn doubt_membership(read: &Read, store: &Store) -> Vec<Lack> {
+pub(super) fn doubt_membership(read: &Read, store: &Store) -> Vec<MissingRead> {
     let doubts = |asked, is_unexplained: &dyn Fn(InstanceId, &Interfaces) -> bool| {
         let is_doubtful = |(id, record): &(InstanceId, &Record)| {
             let older = record.wiring.as_ref().filter(|wiring| !wiring.is_newer_than(asked));
@@ -109,7 +109,7 @@ pub(super) fn doubt_membership(read: &Read, store: &Store) -> Vec<Lack> {
         store
             .in_use()
             .filter(is_doubtful)
-            .map(|(id, _)| Lack { read: Read::CompleteWiring(id), after: asked })
+            .map(|(id, _)| MissingRead { read: Read::CompleteWiring(id), after: asked })
             .collect()
     };
     match (read, store.vlans(Stamp::ANY), store.vpcs(Stamp::ANY)) {
@@ -124,11 +124,16 @@ pub(super) fn doubt_membership(read: &Read, store: &Store) -> Vec<Lack> {
 }
 
 /// After a listing of VPC addresses: a read of the instance's wiring, if that is older and disagrees.
-pub(super) fn doubt_vpc_addresses(id: InstanceId, rows: &[Interface], asked: Stamp, store: &Store) -> Option<Lack> {
+pub(super) fn doubt_vpc_addresses(
+    id: InstanceId,
+    rows: &[Interface],
+    asked: Stamp,
+    store: &Store,
+) -> Option<MissingRead> {
     let record = store.record(id)?;
     let older = record.wiring.as_ref().filter(|wiring| !wiring.is_newer_than(asked))?;
     (active_vpc_links(&older.value.interfaces.rows) != active_vpc_links(rows))
-        .then(|| Lack { read: same_wiring_read(id, record), after: asked })
+        .then(|| MissingRead { read: same_wiring_read(id, record), after: asked })
 }
 
 fn active_vpc_links(rows: &[Interface]) -> BTreeSet<(IpAddr, Option<IpAddr>)> {

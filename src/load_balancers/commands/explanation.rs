@@ -8,7 +8,7 @@ use crate::{
     commands::{or_dash, table},
     load_balancers::{
         model::Service,
-        rules::{self, Account, Member, Options, Plan, PortOverview, Setting, Wish},
+        rules::{self, Account, Desired, Member, Options, Plan, PortOverview, Setting},
     },
 };
 
@@ -42,10 +42,10 @@ impl Explanation {
         members: impl Iterator<Item = &'a Member>,
         plan: &Plan,
     ) -> Self {
-        let wish = Wish::of(service, options);
+        let desired = Desired::of(service, options);
         let balancer = plan.balancer.and_then(|id| account.balancers.get(&id));
         let node_row = |member: &Member| {
-            let (backend, left_out) = match plan.backend(&wish, member) {
+            let (backend, left_out) = match plan.backend(&desired, member) {
                 Some(Ok(ip)) => (Some(ip), None),
                 Some(Err(absence)) => (None, Some(absence.to_string())),
                 None => (None, Some("the Service gets no backends at present".into())),
@@ -60,7 +60,7 @@ impl Explanation {
             service: service.to_string(),
             node_balancer: balancer.map(ToString::to_string),
             addresses: service.marks.ingress.iter().map(ToString::to_string).collect(),
-            ports: rules::overview(service, &wish, account, balancer),
+            ports: rules::overview(service, &desired, account, balancer),
             problems: problems.iter().map(|problem| problem.message.clone()).collect(),
             changes: super::row::changes(service, plan),
             nodes: members.map(node_row).collect(),

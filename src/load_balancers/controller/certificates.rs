@@ -52,7 +52,7 @@ impl<'a> Certificates<'a> {
         self.by_service.borrow_mut().remove(service);
     }
 
-    /// Returns the Services that have a changed Secret. Their next pass reads it for itself.
+    /// Returns the Services that have a changed Secret. Their next reconcile reads it for itself.
     pub async fn poll(&self) -> Vec<Uid> {
         let known = self.by_service.borrow().clone();
         let changed = async |(service, (namespace, before)): (Uid, (String, Found))| {

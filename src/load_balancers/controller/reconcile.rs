@@ -20,7 +20,7 @@ use crate::{
     kubernetes::{Notice, Subject},
     load_balancers::{
         model::{BalancerId, Certificate, Duty, Ingress, SecretError, Service},
-        rules::{self, Cause, MOST_ROUNDS, Need, Part, Plan, Problem, Reason, Scene, Urgency, Wish, Write},
+        rules::{self, Cause, Desired, MOST_ROUNDS, Need, Part, Plan, Problem, Reason, Scene, Urgency, Write},
     },
     runtime::telemetry::BalancerState,
 };
@@ -67,7 +67,7 @@ struct Reconcile<'a> {
     state: &'a State<'a>,
     uid: &'a Uid,
     service: Rc<Service>,
-    wish: Wish,
+    desired: Desired,
     certificates: BTreeMap<String, Result<Arc<Certificate>, SecretError>>,
     cause: Cause,
     failures: Vec<Problem>,
@@ -79,8 +79,8 @@ pub(super) async fn run(state: &State<'_>, uid: &Uid) -> Report {
     let Some(service) = state.services.get(uid) else {
         return Report { outcome: Outcome::Gone, let_go: BTreeSet::new() };
     };
-    let wish = Wish::of(&service, &state.shared.settings.rules.load_balancers);
-    let secrets = if service.wants_balancer { Vec::from_iter(wish.secrets()) } else { Vec::new() };
+    let desired = Desired::of(&service, &state.shared.settings.rules.load_balancers);
+    let secrets = if service.wants_balancer { Vec::from_iter(desired.secrets()) } else { Vec::new() };
     let certificates = state.certificates.get(uid, &service.namespace, &secrets).await;
     let Pending { cause, doubts } = state.services.take_pending(uid);
     let witnesses = || state.shared.nodes.all().values().filter_map(|known| witness(&known.node)).collect();
@@ -90,7 +90,7 @@ pub(super) async fn run(state: &State<'_>, uid: &Uid) -> Report {
         state,
         uid,
         service,
-        wish,
+        desired,
         certificates,
         cause,
         failures: Vec::new(),
@@ -158,7 +158,7 @@ impl Reconcile<'_> {
         let members = state.members.borrow();
         Some(rules::plan(&Scene {
             service: &self.service,
-            wish: &self.wish,
+            desired: &self.desired,
             options: &state.shared.settings.rules.load_balancers,
             age: state.services.age(self.uid),
             services: &state.services.directory(),

@@ -8,7 +8,7 @@ use super::Cache;
 use crate::{
     linode::{Error, Lane},
     load_balancers::{
-        model::{BalancerId, FirewallId, Source},
+        model::{BalancerId, FirewallId, Origin},
         rules::{Account, Part, Urgency},
     },
     runtime::{Backoff, Priority, Queue, Step},
@@ -69,7 +69,7 @@ pub(super) struct Rereads<'a> {
 
 /// All that has been read of the NodeBalancers, one request each.
 fn parts(account: &Account) -> impl Iterator<Item = Part> {
-    account.details.iter().filter(|(_, details)| details.source == Source::Read).flat_map(|(&id, details)| {
+    account.details.iter().filter(|(_, details)| details.origin == Origin::Read).flat_map(|(&id, details)| {
         std::iter::once(Part::Ports(id)).chain(details.configs.keys().map(move |port| Part::Backends(id, *port)))
     })
 }

@@ -90,14 +90,14 @@ pub struct Details {
     pub configs: BTreeMap<PortKey, Config>,
     /// Read only when it must be told whose the NodeBalancer is.
     pub hosts: Option<Hosts>,
-    pub source: Source,
+    pub origin: Origin,
     /// The kind of backend, where the Service's record has told it before any backend was read.
     pub recorded_path: Option<Path>,
 }
 
 /// Where the ports in [`Details`] are known from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Source {
+pub enum Origin {
     #[default]
     Read,
     /// Our request that created the NodeBalancer. Its reply has no config IDs.

@@ -10,7 +10,7 @@ use crate::{
     fingerprint,
     load_balancers::model::{
         Backend, Balancer, BalancerId, Certificate, Config, DefaultFirewall, Details, Firewall, FirewallId,
-        NewBalancer, PortKey, PortSpec, Source, Stored,
+        NewBalancer, Origin, PortKey, PortSpec, Stored,
     },
     model::Vpc,
 };
@@ -164,7 +164,7 @@ fn as_created(new: &NewBalancer) -> Details {
     Details {
         backend_subnet: new.backend_vpc.as_ref().map(|link| link.subnet),
         configs: new.ports.iter().map(config).collect(),
-        source: Source::Creation,
+        origin: Origin::Creation,
         ..Details::default()
     }
 }

@@ -6,9 +6,9 @@ use ipnet::IpNet;
 
 use super::{
     Options, Problem, Reason,
+    desired::{is_ipv6_only, needs_ipv6_address},
     keys::{self, KNOWN, port_of},
     problem::{quote, some_of},
-    wish::{is_ipv6_only, needs_ipv6_address},
 };
 use crate::{
     load_balancers::model::{ANNOTATION_PREFIX, Service},

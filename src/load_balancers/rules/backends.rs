@@ -76,7 +76,7 @@ pub(super) struct Pool<'a> {
 impl<'a> Pool<'a> {
     pub fn new(scene: &Scene<'a>, region: &str, path: Path, kind: Kind, problems: &mut Vec<Problem>) -> Self {
         let everyone = LabelSelector::default();
-        let selector = scene.wish.selector.as_ref();
+        let selector = scene.desired.selector.as_ref();
         let mut targets = BTreeMap::new();
         let mut tolerated = BTreeSet::new();
         let mut lacking = Vec::new();

@@ -11,7 +11,7 @@ use super::{
 use crate::load_balancers::model::{Balancer, Kind, NewBalancer, VpcLink};
 
 pub(super) fn create(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan) {
-    let keys = scene.wish.ports.iter().flatten().map(|port| port.key).collect();
+    let keys = scene.desired.ports.iter().flatten().map(|port| port.key).collect();
     let goal = Goal::new(scene, None, keys, &mut plan.problems);
     check_address(scene, plan);
     let Some(new) = new_balancer(scene, plan).filter(|_| !plan.problems.iter().any(|it| it.holds_creation)) else {
@@ -55,8 +55,8 @@ fn free_label(scene: &Scene<'_>) -> Option<String> {
 }
 
 fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
-    let wish = scene.wish;
-    let kind = wish.kind.unwrap_or(scene.options.kind);
+    let desired = scene.desired;
+    let kind = desired.kind.unwrap_or(scene.options.kind);
     let asked_path = plan.accept(networks::asked_path(scene));
     let frontend = plan.accept(networks::frontend_subnet(scene));
     let (Some(asked_path), Some(frontend)) = (asked_path, frontend) else {
@@ -67,7 +67,7 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
     let path = asked_path.unwrap_or_else(|| networks::natural_path(scene, region));
     plan.placement = Some((region.into(), path));
     let pool = Pool::new(scene, region, path, kind, &mut plan.problems);
-    let wanted = wish.ports.as_ref()?;
+    let wanted = desired.ports.as_ref()?;
     let specs = Vec::from_iter(wanted.iter().map(|port| ports::new_spec(scene, port, kind, &mut plan.problems)));
     if pool.is_empty() {
         return None;
@@ -84,7 +84,7 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
         plan.problems.push(Problem::new(Reason::InvalidAnnotation, message));
     }
     let port_with_backends =
-        |(port, spec): (&super::wish::PortWish, Option<_>)| Some((port.key, spec?, pool.fresh(port.node_port?)));
+        |(port, spec): (&super::desired::DesiredPort, Option<_>)| Some((port.key, spec?, pool.fresh(port.node_port?)));
     let mut ports = Vec::from_iter(wanted.iter().zip(specs).filter_map(port_with_backends));
     if ports.is_empty() {
         return None;
@@ -93,14 +93,15 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
     if frontend.is_some() {
         ports.clear();
     }
-    let frontend_link = |subnet| VpcLink { subnet, ipv4: wish.frontend.ipv4, ipv6: wish.frontend.ipv6, cut: false };
+    let frontend_link =
+        |subnet| VpcLink { subnet, ipv4: desired.frontend.ipv4, ipv6: desired.frontend.ipv6, cut: false };
     Some(NewBalancer {
         label: free_label(scene)?,
         region: region.into(),
         kind,
-        tags: wish.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect()),
-        throttle: wish.throttle.unwrap_or(0),
-        reserved_ipv4: wish.reserved_ipv4,
+        tags: desired.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect()),
+        throttle: desired.throttle.unwrap_or(0),
+        reserved_ipv4: desired.reserved_ipv4,
         backend_vpc: path.subnet().map(|subnet| networks::backend_link(scene, subnet)),
         frontend_vpc: frontend.map(frontend_link),
         ports,
@@ -109,7 +110,7 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
 
 /// Linode would refuse the address without saying who has it.
 fn check_address(scene: &Scene<'_>, plan: &mut Plan) {
-    let Some(ip) = scene.wish.reserved_ipv4 else { return };
+    let Some(ip) = scene.desired.reserved_ipv4 else { return };
     let has_it = |balancer: &&Balancer| balancer.ipv4 == Some(ip) && balancer.frontend_subnet.is_none();
     let Some(holder) = scene.account.balancers.values().find(has_it) else { return };
     let service = scene.services.tied_to(holder).into_iter().find(|it| it.marks.record.id == Some(holder.id));

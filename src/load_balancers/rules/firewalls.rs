@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{
-    FirewallRef, OwnFirewallId, Problem, Reason, Scene, Write, labels, other_firewalls,
+    FirewallRef, OwnFirewallId, Problem, Reason, Scene, Write,
+    desired::Access,
+    labels, other_firewalls,
     ownership::{self, Held, Ownership},
-    wish::Access,
 };
 use crate::load_balancers::model::{BalancerId, Filter, Firewall, FirewallId, NewFirewall, PortKey};
 
@@ -25,7 +26,7 @@ impl Goal {
         ports: BTreeSet<PortKey>,
         problems: &mut Vec<Problem>,
     ) -> Self {
-        let filter = match &scene.wish.access {
+        let filter = match &scene.desired.access {
             None => return Self::Unknown,
             Some(Access::Open) => return Self::Open,
             Some(Access::Firewall(id)) => return Self::users(scene, *id, balancer, problems),
@@ -52,7 +53,7 @@ impl Goal {
                  Test it from an address that should be shut out",
             ));
         }
-        if scene.wish.is_private {
+        if scene.desired.is_private {
             problems.push(Problem::new(
                 Reason::SettingIgnored,
                 "Linode does not document that a firewall filters a frontend in a VPC. Test it from an address that \
@@ -107,7 +108,7 @@ pub(super) fn prepare(
     }
     let is_free = |label: &String| scene.account.firewalls.values().all(|firewall| firewall.label != *label);
     let label = labels::for_firewall(scene.service, scene.options).find(is_free).unwrap_or_default();
-    let tags = scene.wish.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect());
+    let tags = scene.desired.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect());
     writes.push(Write::CreateFirewall(NewFirewall { label: label.clone(), tags, filter: filter.clone() }));
     FirewallRef::New(label)
 }

@@ -28,5 +28,5 @@ pub(super) fn may_publish(scene: &Scene<'_>, balancer: &Balancer) -> bool {
 
 /// The frontend of one that has the traffic already is fixed for life.
 fn awaits_traffic(scene: &Scene<'_>, balancer: &Balancer) -> bool {
-    scene.wish.is_private && !ownership::is_in_status(balancer, &scene.service.marks.ingress)
+    scene.desired.is_private && !ownership::is_in_status(balancer, &scene.service.marks.ingress)
 }

@@ -65,16 +65,16 @@ pub fn harms(scene: &Scene<'_>, plan: &Plan, go: &GoCcm<'_>) -> Vec<Harm> {
     for harm in &harms {
         harm.mend(&mut mended);
     }
-    harms.extend(ports::harms(scene.wish, mended));
+    harms.extend(ports::harms(scene.desired, mended));
 
     harms.extend(backends(scene, plan, go));
-    if scene.wish.selector.as_ref().is_some_and(|selector| *selector != LabelSelector::default()) {
+    if scene.desired.selector.as_ref().is_some_and(|selector| *selector != LabelSelector::default()) {
         harms.push(Harm::new(
             "ignore the node-selector and send to every Node. Check that each may get this traffic, or label it \
              node.kubernetes.io/exclude-from-external-load-balancers, which holds for all Services",
         ));
     }
-    if scene.wish.problems.iter().any(|problem| problem.reason == Reason::InvalidAnnotation) {
+    if scene.desired.problems.iter().any(|problem| problem.reason == Reason::InvalidAnnotation) {
         harms.push(Harm::new("fail on the invalid value, or take it for another. Correct it"));
     }
     harms
@@ -83,7 +83,7 @@ pub fn harms(scene: &Scene<'_>, plan: &Plan, go: &GoCcm<'_>) -> Vec<Harm> {
 /// The Go CCM believes `nodebalancer-id` and the status, and knows nothing of records and tags.
 fn identity(scene: &Scene<'_>, plan: &Plan) -> Option<Harm> {
     let record = &scene.service.marks.record;
-    if let (Some(named), Some(serving)) = (scene.wish.named, plan.balancer)
+    if let (Some(named), Some(serving)) = (scene.desired.named, plan.balancer)
         && named != serving
     {
         let effect = format!("try to leave NodeBalancer {serving} for {named}, without asking whose that is");
@@ -101,7 +101,7 @@ fn ambiguous_address(scene: &Scene<'_>, plan: &Plan) -> Option<Harm> {
     let balancers = &scene.account.balancers;
     let own = balancers.get(&plan.balancer?)?;
     let subnet = own.frontend_subnet?;
-    if scene.wish.named.is_some() || scene.service.annotations.contains_key("frontend-subnet-id") {
+    if scene.desired.named.is_some() || scene.service.annotations.contains_key("frontend-subnet-id") {
         return None;
     }
     let twin = balancers.values().find(|other| other.id != own.id && other.ipv4 == own.ipv4)?;

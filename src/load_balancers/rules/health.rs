@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Account, Plan, PortWrite, Problem, Reason, Scene,
+    desired::LOCAL_PATH,
     problem::{quote, some_of},
-    wish::LOCAL_PATH,
 };
-use crate::load_balancers::model::{BalancerId, Check, Config, Details, Health, PortKey, Source, Tally, TallyAge};
+use crate::load_balancers::model::{BalancerId, Check, Config, Details, Health, Origin, PortKey, Tally, TallyAge};
 
 /// For Linode to load a changed port.
 const MARGIN: Duration = Duration::from_secs(10);
@@ -39,7 +39,7 @@ pub(super) fn note_write(config: &mut Config, write: &PortWrite) {
 }
 
 pub(super) fn report(scene: &Scene<'_>, details: &Details, plan: &mut Plan) {
-    if details.source == Source::Record {
+    if details.origin == Origin::Record {
         return;
     }
     let ports_where = |condition: fn(&Config) -> bool| {

@@ -9,7 +9,7 @@ use crate::{load_balancers::model::VpcLink, model::Vpc, nodes::rules::policy::Se
 const DEFAULT_SUBNET: &str = "default";
 
 fn counting<'a>(scene: &Scene<'a>) -> impl Iterator<Item = &'a Member> {
-    let selector = scene.wish.selector.clone().unwrap_or_default();
+    let selector = scene.desired.selector.clone().unwrap_or_default();
     scene.members.values().filter(move |member| member.counts(&selector))
 }
 
@@ -23,7 +23,7 @@ pub(super) fn region<'a>(scene: &Scene<'a>) -> Result<Option<&'a str>, Problem> 
         [only] => Ok(Some(only)),
         [] if scene.members.values().any(Member::is_unknown) => Ok(None),
         [] => {
-            let selector = scene.wish.selector.clone().unwrap_or_default();
+            let selector = scene.desired.selector.clone().unwrap_or_default();
             Err(no_backends(scene, |member| member.absence(&selector)))
         }
         _ => Err(Problem::new(
@@ -35,19 +35,19 @@ pub(super) fn region<'a>(scene: &Scene<'a>) -> Result<Option<&'a str>, Problem> 
 
 /// The kind of backend that annotations or flags ask for, if they do.
 pub(super) fn asked_path(scene: &Scene<'_>) -> Result<Option<Path>, Problem> {
-    let (wish, options) = (scene.wish, scene.options);
-    if wish.ipv6_backends.unwrap_or(options.ipv6_backends) {
+    let (desired, options) = (scene.desired, scene.options);
+    if desired.ipv6_backends.unwrap_or(options.ipv6_backends) {
         return Ok(Some(Path::Ipv6));
     }
     if !options.vpc_backends {
         return Ok(Some(Path::Private));
     }
-    if wish.backend.vpc.is_none() && wish.backend.subnet.is_none() {
+    if desired.backend.vpc.is_none() && desired.backend.subnet.is_none() {
         return Ok(flagged_subnet(scene)?.map(Path::Subnet));
     }
-    let vpc = wish.backend.vpc.as_ref().or(options.vpc.as_ref());
+    let vpc = desired.backend.vpc.as_ref().or(options.vpc.as_ref());
     let by_name = options.cluster_subnet.as_ref().filter(|subnet| matches!(subnet, Selector::Name(_)));
-    subnet_id(vpc, wish.backend.subnet.as_ref().or(by_name), &scene.account.vpcs).map(|id| Some(Path::Subnet(id)))
+    subnet_id(vpc, desired.backend.subnet.as_ref().or(by_name), &scene.account.vpcs).map(|id| Some(Path::Subnet(id)))
 }
 
 fn flagged_subnet(scene: &Scene<'_>) -> Result<Option<u64>, Problem> {
@@ -73,8 +73,8 @@ pub(super) fn natural_path(scene: &Scene<'_>, region: &str) -> Path {
 
 pub(super) fn backend_link(scene: &Scene<'_>, subnet: u64) -> VpcLink {
     let link = VpcLink { subnet, ..VpcLink::default() };
-    if scene.wish.backend.ipv4.is_some() {
-        return VpcLink { ipv4: scene.wish.backend.ipv4, ..link };
+    if scene.desired.backend.ipv4.is_some() {
+        return VpcLink { ipv4: scene.desired.backend.ipv4, ..link };
     }
     // The flag's range lies in the flags' subnet, and Linode would refuse it in another.
     let elsewhere = matches!(flagged_subnet(scene), Ok(Some(flagged)) if flagged != subnet);
@@ -83,7 +83,7 @@ pub(super) fn backend_link(scene: &Scene<'_>, subnet: u64) -> VpcLink {
 }
 
 pub(super) fn frontend_subnet(scene: &Scene<'_>) -> Result<Option<u64>, Problem> {
-    let side = &scene.wish.frontend;
+    let side = &scene.desired.frontend;
     side.subnet.as_ref().map(|subnet| subnet_id(side.vpc.as_ref(), Some(subnet), &scene.account.vpcs)).transpose()
 }
 

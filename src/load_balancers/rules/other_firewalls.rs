@@ -2,16 +2,16 @@
 
 use super::{
     Need, Plan, Problem, Reason, Scene,
+    desired::Access,
     firewalls::Goal,
     ownership::{self, Ownership},
     problem::some_of,
-    wish::Access,
 };
 use crate::load_balancers::model::{Admits, Balancer, DefaultFirewall, Firewall};
 
 /// Linode attaches the default when a create names no firewall, and its reply does not say so.
 pub(super) fn may_have_got_default(scene: &Scene<'_>, balancer: &Balancer) -> bool {
-    scene.wish.access == Some(Access::Open)
+    scene.desired.access == Some(Access::Open)
         && scene.service.marks.record.label.as_ref() == Some(&balancer.label)
         && !ownership::is_in_status(balancer, &scene.service.marks.ingress)
 }
@@ -24,7 +24,7 @@ pub(super) fn report(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: &Ba
             plan.needs.insert(Need::Firewalls);
         }
         let ports_admitting = |who| {
-            let ports = scene.wish.ports.iter().flatten().map(|port| port.key);
+            let ports = scene.desired.ports.iter().flatten().map(|port| port.key);
             Vec::from_iter(ports.filter(|port| firewall.admits(*port) == who))
         };
         let (shut, filtered) = (ports_admitting(Admits::Nobody), ports_admitting(Admits::Some));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Account, Wish, problem::some_of};
+use super::{Account, Desired, problem::some_of};
 use crate::load_balancers::model::{Admits, Balancer, Config, Firewall, Health, Mode, PortKey, Service};
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -27,7 +27,12 @@ pub struct BackendCounts {
 }
 
 /// The Service's ports, and then any others that its NodeBalancer still has.
-pub fn overview(service: &Service, wish: &Wish, account: &Account, balancer: Option<&Balancer>) -> Vec<PortOverview> {
+pub fn overview(
+    service: &Service,
+    desired: &Desired,
+    account: &Account,
+    balancer: Option<&Balancer>,
+) -> Vec<PortOverview> {
     let configs = balancer.and_then(|balancer| account.details.get(&balancer.id)).map(|details| &details.configs);
     let open = |key: PortKey, node_port| {
         let config = configs?.get(&key)?;
@@ -48,7 +53,7 @@ pub fn overview(service: &Service, wish: &Wish, account: &Account, balancer: Opt
     };
 
     let mut ports = Vec::new();
-    let wanted = wish.ports.as_deref().unwrap_or_default();
+    let wanted = desired.ports.as_deref().unwrap_or_default();
     for port in wanted {
         let settings = port.settings(None).map(|settings| settings.to_string());
         ports.push(

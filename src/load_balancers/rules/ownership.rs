@@ -4,25 +4,25 @@
 //! look. The right to write comes from the status, which an editor cannot set, or from Linode.
 
 mod adoption;
-mod claims;
 mod firewalls;
 mod objection;
 mod occupants;
 mod reports;
 mod rights;
 mod status;
+mod ties;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use adoption::Acquisition;
-pub use claims::is_in_status;
-use claims::{Claim, Claims};
 pub use firewalls::other_owner;
 use objection::Objection;
 pub use occupants::is_node;
 pub use reports::{unnamed_balancers, unnamed_firewalls};
 pub use rights::{DeletableId, Held, HeldId, OwnFirewallId};
 use status::Verdict;
+pub use ties::is_in_status;
+use ties::{Tie, Ties};
 
 use super::{Need, Plan, Scene, directory::named_id, labels};
 use crate::load_balancers::model::{Balancer, BalancerId, Firewall, Record, Service, Target};
@@ -57,17 +57,16 @@ impl<'a> Ownership<'a> {
     /// `None` while it cannot be told, or if the Service is another controller's. The plan then says why.
     pub fn of(scene: &Scene<'a>, plan: &mut Plan) -> Option<Self> {
         let service = scene.service;
-        let mut claims = Claims::of(service, scene.account);
-        if let Some(problem) = status::foreign_address(scene, &claims) {
+        let mut ties = Ties::of(service, scene.account);
+        if let Some(problem) = status::foreign_address(scene, &ties) {
             plan.problems.push(problem);
             return None;
         }
-        plan.involved.extend(claims.in_status.iter().map(|balancer| balancer.id).chain(claims.copied));
-        let is_status_unknown =
-            !service.marks.ingress.is_empty() && claims.in_status.is_empty() && claims.copied.is_none();
-        let lost = settle_status(scene, &mut claims, plan)?;
+        plan.involved.extend(ties.in_status.iter().map(|balancer| balancer.id).chain(ties.copied));
+        let is_status_unknown = !service.marks.ingress.is_empty() && ties.in_status.is_empty() && ties.copied.is_none();
+        let lost = settle_status(scene, &mut ties, plan)?;
 
-        let mut ownership = Self::holding(scene, &claims);
+        let mut ownership = Self::holding(scene, &ties);
         // An ID in the record is read directly. Without one, only a search shows that an earlier attempt left nothing.
         let has_begun = service.marks.finalizer || !service.marks.ingress.is_empty();
         if has_begun && ownership.held().next().is_none() && lost.is_none() {
@@ -79,34 +78,34 @@ impl<'a> Ownership<'a> {
         }
         plan.involved.extend(ownership.held().map(|balancer| balancer.id));
         if service.wants_balancer {
-            ownership.acquisition = ownership.acquire(scene, &claims, lost.as_ref(), plan);
+            ownership.acquisition = ownership.acquire(scene, &ties, lost.as_ref(), plan);
         }
         let held = Vec::from_iter(ownership.held().map(|balancer| balancer.id));
         ownership.firewalls = firewalls::own(scene, &held);
-        ownership.record = ownership.record(scene, &claims, &held, lost.is_some());
-        plan.notices.extend(reports::left_behind(scene, &claims, &ownership));
+        ownership.record = ownership.record(scene, &ties, &held, lost.is_some());
+        plan.notices.extend(reports::left_behind(scene, &ties, &ownership));
         Some(ownership)
     }
 
     /// Gives each NodeBalancer that the Service holds its role.
-    fn holding(scene: &Scene<'a>, claims: &Claims<'a>) -> Self {
+    fn holding(scene: &Scene<'a>, ties: &Ties<'a>) -> Self {
         let record = &scene.service.marks.record;
-        let tied = scene.account.balancers.values().filter_map(|balancer| Some((claims.claim(balancer)?, balancer)));
-        let held = Vec::from_iter(tied.filter(|(_, balancer)| claims.objection(scene, balancer).is_none()));
+        let tied = scene.account.balancers.values().filter_map(|balancer| Some((ties.claim(balancer)?, balancer)));
+        let held = Vec::from_iter(tied.filter(|(_, balancer)| ties.objection(scene, balancer).is_none()));
         let by_id = |id: Option<BalancerId>| held.iter().find(|(_, it)| Some(it.id) == id).map(|(_, it)| Held(it));
-        let by_claim = |wanted: Claim| held.iter().rfind(|(claim, _)| *claim == wanted).map(|(_, it)| Held(it));
+        let by_claim = |wanted: Tie| held.iter().rfind(|(claim, _)| *claim == wanted).map(|(_, it)| Held(it));
 
         let mut leaving = Vec::from_iter(record.leaving.iter().filter_map(|id| by_id(Some(*id))));
-        let serving = by_id(claims.in_status.first().map(|balancer| balancer.id))
+        let serving = by_id(ties.in_status.first().map(|balancer| balancer.id))
             .or(by_id(record.id))
-            .or(by_claim(Claim::Created))
-            .or(by_claim(Claim::Label).filter(|_| by_claim(Claim::Tag).is_none()))
+            .or(by_claim(Tie::Created))
+            .or(by_claim(Tie::Label).filter(|_| by_claim(Tie::Tag).is_none()))
             .or(leaving.last().copied());
         leaving.retain(|old| Some(*old) != serving);
-        leaving.extend(left_by_earlier_release(scene, claims, serving));
+        leaving.extend(left_by_earlier_release(scene, ties, serving));
 
-        let adopted = by_id(record.target_id()).or(by_claim(Claim::Tag)).filter(|it| Some(*it) != serving);
-        let wanted = match scene.wish.named {
+        let adopted = by_id(record.target_id()).or(by_claim(Tie::Tag)).filter(|it| Some(*it) != serving);
+        let wanted = match scene.desired.named {
             _ if !scene.service.wants_balancer => None,
             Some(id) => by_id(Some(id)).filter(|named| Some(*named) != serving),
             None if serving.is_none() => adopted,
@@ -122,7 +121,7 @@ impl<'a> Ownership<'a> {
             leaving,
             acquisition: Acquisition::Nothing,
             record: Record::default(),
-            is_copy: claims.copied.is_some(),
+            is_copy: ties.copied.is_some(),
             firewalls: Vec::new(),
         }
     }
@@ -130,7 +129,7 @@ impl<'a> Ownership<'a> {
     fn acquire(
         &self,
         scene: &Scene<'a>,
-        claims: &Claims<'a>,
+        ties: &Ties<'a>,
         lost: Option<&(&Balancer, Objection)>,
         plan: &mut Plan,
     ) -> Acquisition<'a> {
@@ -138,10 +137,10 @@ impl<'a> Ownership<'a> {
             plan.problems.push(objection.loss(balancer));
         }
         let is_settled = |id| self.held().any(|it| it.id == id) || lost.is_some_and(|(it, _)| it.id == id);
-        match scene.wish.named {
+        match scene.desired.named {
             _ if self.abandoned.is_some() => Acquisition::Nothing,
-            Some(id) if !is_settled(id) => adoption::named(scene, claims, id, plan),
-            None if self.held().next().is_none() && lost.is_none() => adoption::unnamed(scene, claims, plan),
+            Some(id) if !is_settled(id) => adoption::named(scene, ties, id, plan),
+            None if self.held().next().is_none() && lost.is_none() => adoption::unnamed(scene, ties, plan),
             _ => Acquisition::Nothing,
         }
     }
@@ -150,7 +149,7 @@ impl<'a> Ownership<'a> {
         self.serving.into_iter().chain(self.target).chain(self.abandoned).chain(self.leaving.iter().copied())
     }
 
-    fn record(&self, scene: &Scene<'a>, claims: &Claims<'a>, held: &[BalancerId], has_lost: bool) -> Record {
+    fn record(&self, scene: &Scene<'a>, ties: &Ties<'a>, held: &[BalancerId], has_lost: bool) -> Record {
         let (service, before) = (scene.service, &scene.service.marks.record);
         let serving = self.serving.map(|balancer| balancer.id);
         let target = match self.target.or(self.abandoned) {
@@ -159,16 +158,16 @@ impl<'a> Ownership<'a> {
             // One that was lost by a tag stays, so that it is not adopted back.
             None => before.target.clone().filter(|target| {
                 let balancer = scene.account.balancers.get(&target.id);
-                scene.wish.named == Some(target.id) && balancer.is_some_and(|it| claims.barred_from(it).is_some())
+                scene.desired.named == Some(target.id) && balancer.is_some_and(|it| ties.barred_from(it).is_some())
             }),
         };
         // Once the record names no other, a label or tag would make these the Service's again.
         let is_left = |balancer: &&Balancer| {
             let is_marked = labels::is_for(&balancer.label, service) || labels::is_tagged_for(balancer, service);
-            is_marked && claims.barred_from(balancer).is_none()
+            is_marked && ties.barred_from(balancer).is_none()
         };
         let left = scene.account.balancers.values().filter(is_left).map(|balancer| balancer.id);
-        let taken_over = serving.filter(|_| serving != before.id && !claims.in_status.is_empty());
+        let taken_over = serving.filter(|_| serving != before.id && !ties.in_status.is_empty());
         let is_gone = before.id.is_some_and(|id| !scene.account.balancers.contains_key(&id));
         let is_same = serving.is_some() && serving == before.id;
         Record {
@@ -196,52 +195,52 @@ impl<'a> Ownership<'a> {
 #[expect(clippy::option_option, reason = "the outer one is for when it cannot be told")]
 fn settle_status<'a>(
     scene: &Scene<'a>,
-    claims: &mut Claims<'a>,
+    ties: &mut Ties<'a>,
     plan: &mut Plan,
 ) -> Option<Option<(&'a Balancer, Objection)>> {
     let recorded = scene.service.marks.record.id;
-    let verdict = status::judge(scene, claims, plan)?;
-    claims.in_status.clear();
+    let verdict = status::judge(scene, ties, plan)?;
+    ties.in_status.clear();
     Some(match verdict {
         Verdict::Held(balancer) => {
-            claims.in_status.push(balancer);
-            claims.record_is_outdated = recorded != Some(balancer.id);
+            ties.in_status.push(balancer);
+            ties.record_is_outdated = recorded != Some(balancer.id);
             None
         }
         Verdict::Lost(balancer, objection) => Some((balancer, objection)),
         Verdict::Nothing => {
             // A stranger's address in the status is put right. But nothing is deleted on such a record.
-            claims.record_is_outdated &= !scene.service.wants_balancer;
+            ties.record_is_outdated &= !scene.service.wants_balancer;
             let recorded = recorded.and_then(|id| scene.account.balancers.get(&id));
-            recorded.and_then(|balancer| Some((balancer, claims.barred_from(balancer)?)))
+            recorded.and_then(|balancer| Some((balancer, ties.barred_from(balancer)?)))
         }
     })
 }
 
 /// 0.2.0 kept its record in the annotation. What that lists as left behind counts where Linode's label bears it out.
-fn left_by_earlier_release<'a>(scene: &Scene<'a>, claims: &Claims<'a>, serving: Option<Held<'a>>) -> Vec<Held<'a>> {
+fn left_by_earlier_release<'a>(scene: &Scene<'a>, ties: &Ties<'a>, serving: Option<Held<'a>>) -> Vec<Held<'a>> {
     let Some(hint) = scene.service.sole_hint() else { return Vec::new() };
     if serving.is_none_or(|serving| hint.id != Some(serving.id)) {
         return Vec::new();
     }
     let is_borne_out = |old: &&Balancer| {
-        labels::is_for(&old.label, scene.service) && hint.id != Some(old.id) && claims.objection(scene, old).is_none()
+        labels::is_for(&old.label, scene.service) && hint.id != Some(old.id) && ties.objection(scene, old).is_none()
     };
     hint.leaving.iter().filter_map(|id| scene.account.balancers.get(id)).filter(is_borne_out).map(Held).collect()
 }
 
 fn fate<'a>(scene: &Scene<'a>, balancer: Held<'a>) -> Fate<'a> {
-    let others = Vec::from_iter(claims::of_others(scene, &balancer));
-    if others.iter().any(|other| other.service.wants_balancer && other.claim(&balancer) >= Some(Claim::Status)) {
+    let others = Vec::from_iter(ties::of_others(scene, &balancer));
+    if others.iter().any(|other| other.service.wants_balancer && other.claim(&balancer) >= Some(Tie::Status)) {
         return Fate::Shared;
     }
-    let is_successor = |other: &&Claims<'a>| {
+    let is_successor = |other: &&Ties<'a>| {
         other.service.namespace == scene.service.namespace && named_id(other.service) == Some(balancer.id)
     };
     let waiting = others.iter().filter(|other| other.service.wants_balancer).filter(is_successor);
     match waiting.max_by_key(|other| other.seniority()) {
         Some(successor) => Fate::PassesTo(successor.service),
-        None if scene.wish.preserve => Fate::Preserved,
+        None if scene.desired.preserve => Fate::Preserved,
         None => Fate::Deleted(DeletableId::grant(balancer.id)),
     }
 }

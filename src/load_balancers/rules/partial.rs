@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{Account, Path, Plan, PortWrite, Scene, Write, backends};
 use crate::load_balancers::model::{
-    Backend, Balancer, BalancerId, Config, Details, Mode, PortKey, PortSettings, Record, Source,
+    Backend, Balancer, BalancerId, Config, Details, Mode, Origin, PortKey, PortSettings, Record,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,8 +67,8 @@ impl Account {
     /// What has yet to be read of a NodeBalancer.
     pub fn unread(&self, id: BalancerId) -> Vec<Part> {
         let Some(details) = self.details.get(&id) else { return vec![Part::Whole(id)] };
-        let mut parts = Vec::from_iter((details.source != Source::Read).then_some(Part::Ports(id)));
-        if details.source != Source::Creation {
+        let mut parts = Vec::from_iter((details.origin != Origin::Read).then_some(Part::Ports(id)));
+        if details.origin != Origin::Creation {
             let lacking = details.configs.iter().filter(|(_, config)| !config.has_all_backend_ids());
             parts.extend(lacking.map(|(port, _)| Part::Backends(id, *port)));
         }
@@ -87,7 +87,7 @@ impl Account {
             backend_subnet: path.subnet(),
             configs: record.ports.iter().map(config).collect(),
             hosts: None,
-            source: Source::Record,
+            origin: Origin::Record,
             recorded_path: Some(path),
         });
     }
@@ -95,18 +95,18 @@ impl Account {
     /// Takes in a reading of [`Part::Ports`]. Other ports than the known ones call for a reading of the whole.
     pub fn set_ports(&mut self, id: BalancerId, read: BTreeMap<PortKey, Config>) {
         let Some(details) = self.details.get_mut(&id) else { return };
-        let has_same_id = |(known, read): (&Config, &Config)| details.source == Source::Creation || known.id == read.id;
+        let has_same_id = |(known, read): (&Config, &Config)| details.origin == Origin::Creation || known.id == read.id;
         if !details.configs.keys().eq(read.keys()) || !details.configs.values().zip(read.values()).all(has_same_id) {
             self.details.remove(&id);
             return;
         }
         for (known, read) in details.configs.values_mut().zip(read.into_values()) {
-            if details.source == Source::Record {
+            if details.origin == Origin::Record {
                 known.tally = read.tally;
             }
             known.set_settings(read);
         }
-        details.source = Source::Read;
+        details.origin = Origin::Read;
     }
 }
 
@@ -130,7 +130,7 @@ pub(super) fn backends<'a>(
     if config.has_all_backends {
         return Cow::Borrowed(&config.backends);
     }
-    let selector = scene.wish.selector.clone().unwrap_or_default();
+    let selector = scene.desired.selector.clone().unwrap_or_default();
     let presumed = scene.members_at_start.values().filter_map(|member| {
         let ip = member.address(&selector, &balancer.region, path).ok()?;
         Some(backends::new_backend(ip, node_port, &member.backend_label))
@@ -167,29 +167,29 @@ pub(super) fn hold_back(
     for part in scene.account.unread(id) {
         plan.read(part, Urgency::Background);
     }
-    if details.source == Source::Read {
+    if details.origin == Origin::Read {
         return;
     }
-    if details.source == Source::Record && scene.cause == Cause::Edit {
+    if details.origin == Origin::Record && scene.cause == Cause::Edit {
         plan.read(Part::Ports(id), Urgency::Change);
     }
     for chain in chains {
-        if details.source == Source::Record {
+        if details.origin == Origin::Record {
             // The record has no settings to differ from.
             chain.retain(|write| !matches!(write, Write::Port { write: PortWrite::Configure(_), .. }));
         }
-        if let Some(first) = chain.iter().position(|write| !can_be_sent(scene, details.source, write)) {
+        if let Some(first) = chain.iter().position(|write| !can_be_sent(scene, details.origin, write)) {
             plan.read(Part::Ports(id), if chain[first].follows_nodes() { Urgency::Backends } else { Urgency::Change });
             chain.truncate(first);
         }
     }
 }
 
-fn can_be_sent(scene: &Scene<'_>, source: Source, write: &Write) -> bool {
+fn can_be_sent(scene: &Scene<'_>, origin: Origin, write: &Write) -> bool {
     match write {
-        Write::Port { write: PortWrite::Add(_) | PortWrite::Remove { .. }, .. } => source == Source::Record,
+        Write::Port { write: PortWrite::Add(_) | PortWrite::Remove { .. }, .. } => origin == Origin::Record,
         Write::Port { .. } => false,
-        _ if source == Source::Creation => true,
+        _ if origin == Origin::Creation => true,
         // A deny list that drops a port would expose it, if the record is wrong and the port is still there.
         Write::SetRules(own, new) => {
             let present = scene.account.firewalls.get(&own.id()).and_then(|firewall| firewall.filter.as_ref());
@@ -202,7 +202,7 @@ fn can_be_sent(scene: &Scene<'_>, source: Source, write: &Write) -> bool {
 /// Keeps in the record what spares the next leader a read before its first write.
 pub(super) fn record_ports(details: &Details, path: Path, record: &mut Record) {
     let is_fixed = details.recorded_path.is_some() || path.subnet().is_some() || details.backends().next().is_some();
-    if details.source == Source::Read && is_fixed {
+    if details.origin == Origin::Read && is_fixed {
         record.backends = Some(path);
         record.ports = details.configs.iter().map(|(port, config)| (*port, config.id)).collect();
     }

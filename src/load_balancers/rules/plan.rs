@@ -8,12 +8,13 @@ use std::{
 };
 
 use super::{
-    Account, Cause, Directory, Member, Options, Part, Path, Problem, Reason, Urgency, Wish, Write, creation, marks,
+    Account, Cause, Desired, Directory, Member, Options, Part, Path, Problem, Reason, Urgency, Write, creation,
+    desired::Access,
+    marks,
     member::Absence,
     moving,
     ownership::{Acquisition, Ownership},
     retirement, serving,
-    wish::Access,
 };
 use crate::load_balancers::model::{BalancerId, Certificate, Duty, FirewallId, Marks, SecretError, Service};
 
@@ -23,7 +24,7 @@ pub const MOST_ROUNDS: usize = 12;
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
     pub service: &'a Service,
-    pub wish: &'a Wish,
+    pub desired: &'a Desired,
     pub options: &'a Options,
     /// How long this leader has known the Service.
     pub age: Duration,
@@ -33,7 +34,7 @@ pub struct Scene<'a> {
     pub members_at_start: &'a BTreeMap<Arc<str>, Member>,
     pub cause: Cause,
     pub account: &'a Account,
-    /// For each of [`Wish::secrets`], its certificate or why there is none.
+    /// For each of [`Desired::secrets`], its certificate or why there is none.
     pub certificates: &'a BTreeMap<String, Result<Arc<Certificate>, SecretError>>,
 }
 
@@ -95,8 +96,8 @@ impl Plan {
     }
 
     /// A Node's address as a backend, or why it has none. `None` if that depends on a kind that is not known yet.
-    pub fn backend(&self, wish: &Wish, member: &Member) -> Option<Result<IpAddr, Absence>> {
-        let selector = wish.selector.clone().unwrap_or_default();
+    pub fn backend(&self, desired: &Desired, member: &Member) -> Option<Result<IpAddr, Absence>> {
+        let selector = desired.selector.clone().unwrap_or_default();
         match &self.placement {
             Some((region, path)) => Some(member.address(&selector, region, *path)),
             None => member.absence(&selector).map(Err),
@@ -119,7 +120,7 @@ pub fn plan(scene: &Scene<'_>) -> Plan {
     if service.duty == Duty::Wait {
         return Plan { marks: service.marks.clone(), problems: vec![former_class(service)], ..Plan::default() };
     }
-    let mut plan = Plan { marks: service.marks.clone(), problems: scene.wish.problems.clone(), ..Plan::default() };
+    let mut plan = Plan { marks: service.marks.clone(), problems: scene.desired.problems.clone(), ..Plan::default() };
     confirm_absences(scene, &mut plan);
     let Some(ownership) = Ownership::of(scene, &mut plan) else { return plan };
     if service.wants_balancer {
@@ -145,12 +146,12 @@ fn former_class(service: &Service) -> Problem {
 fn confirm_absences(scene: &Scene<'_>, plan: &mut Plan) {
     let (service, account) = (scene.service, scene.account);
     let record = &service.marks.record;
-    plan.involved.extend(record.balancers().chain(scene.wish.named.filter(|_| service.wants_balancer)));
+    plan.involved.extend(record.balancers().chain(scene.desired.named.filter(|_| service.wants_balancer)));
     plan.involved.extend(service.copied_id());
     if plan.involved.iter().any(|id| !account.balancers.contains_key(id)) {
         plan.needs.insert(Need::Balancers);
     }
-    let is_unwanted = |id: &&FirewallId| scene.wish.access != Some(Access::Firewall(**id));
+    let is_unwanted = |id: &&FirewallId| scene.desired.access != Some(Access::Firewall(**id));
     let mut firewalls = record.own_firewalls.iter().chain(record.attached_firewalls.iter().filter(is_unwanted));
     if firewalls.any(|id| !account.firewalls.contains_key(id)) {
         plan.needs.insert(Need::Firewalls);

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{PortWrite, Problem, Reason, Scene, backends::Pool, wish::PortWish};
+use super::{PortWrite, Problem, Reason, Scene, backends::Pool, desired::DesiredPort};
 use crate::{
     fingerprint,
     load_balancers::model::{Certificate, Config, Kind, PortSettings, PortSpec, Protocol, SecretError, Stickiness},
 };
 
-fn certificate(scene: &Scene<'_>, port: &PortWish) -> Option<Arc<Certificate>> {
+fn certificate(scene: &Scene<'_>, port: &DesiredPort) -> Option<Arc<Certificate>> {
     scene.certificates.get(port.secret.as_ref()?)?.clone().ok()
 }
 
@@ -31,7 +31,7 @@ pub(super) fn certificate_problems(scene: &Scene<'_>) -> Vec<Problem> {
 /// What a port that does not exist yet is made with. `None` if it must wait, for a reason that is among the problems.
 pub(super) fn new_spec(
     scene: &Scene<'_>,
-    port: &PortWish,
+    port: &DesiredPort,
     kind: Kind,
     problems: &mut Vec<Problem>,
 ) -> Option<PortSpec> {
@@ -50,7 +50,7 @@ pub(super) fn new_spec(
 }
 
 /// What an existing port should have. Whatever cannot be had stays as it is.
-pub(super) fn next_spec(scene: &Scene<'_>, port: &PortWish, config: &Config) -> PortSpec {
+pub(super) fn next_spec(scene: &Scene<'_>, port: &DesiredPort, config: &Config) -> PortSpec {
     let certificate = certificate(scene, port);
     let can_be_https = certificate.is_some() || config.settings.protocol == Protocol::Https;
     let settings = port.settings(Some(&config.settings));

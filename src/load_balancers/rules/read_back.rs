@@ -16,7 +16,7 @@ pub enum Target {
     Firewall(FirewallId),
 }
 
-/// A write that did not read back. It is sent again only when the wish or the stored value has changed.
+/// A write that did not read back. It is sent again only when the desired or the stored value has changed.
 #[derive(Clone, Debug)]
 pub struct Unheeded {
     sent: u64,

@@ -62,7 +62,7 @@ pub(super) fn retire(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Pl
             }
             Fate::Deleted(doomed) => {
                 // First, because nothing names the address afterwards. It stays in use until the NodeBalancer goes.
-                if !scene.wish.retain_address && balancer.frontend_subnet.is_none() {
+                if !scene.desired.retain_address && balancer.frontend_subnet.is_none() {
                     chain.extend(balancer.ipv4.map(|address| Write::Unreserve(doomed, address)));
                 }
                 chain.push(Write::Delete(doomed));

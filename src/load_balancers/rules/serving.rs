@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use super::{
     FirewallRef, Need, Part, Path, Plan, PortWrite, Problem, Reason, Scene, Urgency, Write,
     backends::Pool,
+    desired::DesiredPort,
     firewalls::{self, Goal},
     frontend, health, labels, locks, networks, other_firewalls,
     ownership::{Held, Ownership},
     partial, ports,
     problem::quote,
     read_back,
-    wish::PortWish,
 };
-use crate::load_balancers::model::{Balancer, Connectivity, Details, Ingress, PortKey, Source};
+use crate::load_balancers::model::{Balancer, Connectivity, Details, Ingress, Origin, PortKey};
 
 pub(super) fn serve(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: Held<'_>, plan: &mut Plan) {
     let earlier_problems = plan.problems.len();
@@ -40,11 +40,11 @@ pub(super) fn serve(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: Held
 fn update(scene: &Scene<'_>, balancer: Held<'_>) -> Option<Write> {
     let folded = |tags: &[String]| BTreeSet::from_iter(tags.iter().map(|tag| tag.trim().to_lowercase()));
     let holder = balancer.tags.iter().filter(|tag| labels::is_ownership_tag(tag));
-    let tags = match &scene.wish.tags {
+    let tags = match &scene.desired.tags {
         Some(tags) => Vec::from_iter(tags.iter().chain(holder).cloned()),
         None => balancer.tags.clone(),
     };
-    let throttle = scene.wish.throttle.unwrap_or(balancer.throttle);
+    let throttle = scene.desired.throttle.unwrap_or(balancer.throttle);
     let differs = throttle != balancer.throttle || folded(&tags) != folded(&balancer.tags);
     differs.then(|| Write::Update { balancer: balancer.right(), tags, throttle })
 }
@@ -66,7 +66,7 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
     if Some(balancer) == ownership.serving {
         partial::record_ports(details, path, &mut plan.marks.record);
     }
-    let Some(wanted) = &scene.wish.ports else { return false };
+    let Some(wanted) = &scene.desired.ports else { return false };
     let pool = Pool::new(scene, &balancer.region, path, balancer.kind, &mut plan.problems).under(balancer.lock);
     let on_port = |port: PortKey, writes: Vec<PortWrite>| {
         Vec::from_iter(writes.into_iter().map(|write| Write::Port { balancer: balancer.right(), port, write }))
@@ -91,7 +91,7 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
                 let current = partial::backends(scene, &balancer, path, config, node_port);
                 let change =
                     pool.change(&current, node_port, ports::rebuild_spec(&spec, config), config.has_all_backends);
-                if details.source != Source::Creation {
+                if details.origin != Origin::Creation {
                     let part = Part::Backends(balancer.id, port.key);
                     partial::hurry_backends(scene, part, config, current.len(), change.awaits_ids, plan);
                 } else if change.awaits_ids {
@@ -141,7 +141,7 @@ pub(super) fn converge(scene: &Scene<'_>, ownership: &Ownership<'_>, balancer: H
 }
 
 /// An unreadable protocol leaves open whether the port is UDP.
-fn stays(key: PortKey, wanted: &[PortWish]) -> bool {
+fn stays(key: PortKey, wanted: &[DesiredPort]) -> bool {
     wanted.iter().any(|port| port.key == key || (port.protocol.is_none() && port.key.number == key.number))
 }
 
@@ -214,19 +214,21 @@ fn fixed_for_life(scene: &Scene<'_>, balancer: &Balancer, path: Path) -> Vec<Pro
             problems.push(Problem::new(Reason::SettingFixedForLife, message));
         }
     };
-    let wish = scene.wish;
+    let desired = scene.desired;
     let address = balancer.ipv4.map(|ip| ip.to_string()).unwrap_or_default();
     let frontend = |subnet: Option<u64>| subnet.map_or("public".into(), |id| format!("in VPC subnet {id}"));
     // Flags are defaults for new NodeBalancers, and ask nothing of this one.
-    let asked_path = match wish.ipv6_backends {
+    let asked_path = match desired.ipv6_backends {
         Some(false) if path == Path::Ipv6 => Some(networks::natural_path(scene, &balancer.region)),
         Some(true) => Some(Path::Ipv6),
-        _ if wish.backend.vpc.is_some() || wish.backend.subnet.is_some() => networks::asked_path(scene).ok().flatten(),
+        _ if desired.backend.vpc.is_some() || desired.backend.subnet.is_some() => {
+            networks::asked_path(scene).ok().flatten()
+        }
         _ => None,
     };
-    compare("type", wish.kind.map(|kind| kind.to_string()), balancer.kind.to_string());
+    compare("type", desired.kind.map(|kind| kind.to_string()), balancer.kind.to_string());
     compare("region", scene.options.region.clone(), balancer.region.clone());
-    compare("address", wish.reserved_ipv4.map(|ip| ip.to_string()), address.clone());
+    compare("address", desired.reserved_ipv4.map(|ip| ip.to_string()), address.clone());
     compare("kind of backend", asked_path.map(|path| path.to_string()), path.to_string());
     let asked_frontend = networks::frontend_subnet(scene).ok().flatten().map(|id| frontend(Some(id)));
     compare("frontend", asked_frontend, frontend(balancer.frontend_subnet));
@@ -234,10 +236,10 @@ fn fixed_for_life(scene: &Scene<'_>, balancer: &Balancer, path: Path) -> Vec<Pro
 }
 
 pub(super) fn ingress(scene: &Scene<'_>, balancer: &Balancer) -> Vec<Ingress> {
-    let details = scene.account.details.get(&balancer.id).filter(|details| details.source != Source::Record);
-    let (wish, now) = (scene.wish, &scene.service.marks.ingress);
+    let details = scene.account.details.get(&balancer.id).filter(|details| details.origin != Origin::Record);
+    let (desired, now) = (scene.desired, &scene.service.marks.ingress);
     let was_proxy = now.iter().any(|entry| entry.proxy);
-    let proxy = wish.ports.as_ref().map_or(was_proxy, |ports| {
+    let proxy = desired.ports.as_ref().map_or(was_proxy, |ports| {
         ports.iter().any(|port| match details.and_then(|details| details.configs.get(&port.key)) {
             Some(config) => ports::next_spec(scene, port, config).settings.alters_traffic(),
             None => port.settings(None).map_or(was_proxy, |settings| settings.alters_traffic()),
@@ -245,10 +247,10 @@ pub(super) fn ingress(scene: &Scene<'_>, balancer: &Balancer) -> Vec<Ingress> {
     });
     let had_no_address = !now.is_empty() && now.iter().all(|entry| entry.ip.is_none());
     let had_ipv6 = now.iter().any(|entry| entry.ip.is_some_and(|ip| ip.is_ipv6()));
-    if wish.hostname_only.unwrap_or(had_no_address) && balancer.hostname.is_some() {
+    if desired.hostname_only.unwrap_or(had_no_address) && balancer.hostname.is_some() {
         return vec![Ingress { hostname: balancer.hostname.clone(), ip: None, proxy: false }];
     }
-    let ipv6 = balancer.ipv6.filter(|_| wish.ipv6_ingress.unwrap_or(had_ipv6));
+    let ipv6 = balancer.ipv6.filter(|_| desired.ipv6_ingress.unwrap_or(had_ipv6));
     let entry = |ip| Ingress { hostname: balancer.hostname.clone(), ip: Some(ip), proxy };
     balancer.ipv4.into_iter().chain(ipv6).map(entry).collect()
 }

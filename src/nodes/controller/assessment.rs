@@ -16,7 +16,7 @@ pub use outcome::Outcome;
 
 use super::{claims::Claim, cluster::Cluster, entry::Entry};
 use crate::{
-    inventory::{Failure, Lack, Read, Stamp, Store},
+    inventory::{Failure, MissingRead, Read, Stamp, Store},
     model::{InstanceId, Provider, Ready},
     nodes::{
         Settled, Standing,
@@ -34,7 +34,7 @@ pub struct Assessment {
     /// Safe to write whatever the outcome: each part rests on facts that are new enough.
     pub change: Change,
     /// The addresses and the lifecycle are judged apart, so any outcome can come with these.
-    pub lacks: Vec<Lack>,
+    pub lacks: Vec<MissingRead>,
     /// Why one of them could not be read.
     pub failure: Option<Failure>,
     /// When the outcome may change by time alone.

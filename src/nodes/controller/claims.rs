@@ -22,9 +22,9 @@ use crate::{
 };
 
 /// An undecided Node that names the address holds a rival back this long at most.
-const PATIENCE: Duration = Duration::from_secs(30);
+const WAIT_FOR_RIVAL: Duration = Duration::from_secs(30);
 /// One without a node-ip could turn out to want any address, so it holds others back only briefly.
-const PATIENCE_FOR_ANY: Duration = Duration::from_secs(2);
+const WAIT_FOR_POSSIBLE_RIVAL: Duration = Duration::from_secs(2);
 
 /// How far a Node has come in gaining a first InternalIP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,7 +159,9 @@ impl Claims {
 
     /// Keeps [`Self::rival`] from looking through Nodes that have long been undecided.
     pub fn expire(&mut self, now: Stamp) {
-        while let Some((since, name)) = self.expiry.pop_front_if(|(since, _)| now.since(*since) >= PATIENCE_FOR_ANY) {
+        while let Some((since, name)) =
+            self.expiry.pop_front_if(|(since, _)| now.since(*since) >= WAIT_FOR_POSSIBLE_RIVAL)
+        {
             if let Some(stake) = self.stakes.get(&name).filter(|stake| stake.claim == Claim::Undecided(since)) {
                 self.could_want_any.remove(&(stake.created, name));
             }
@@ -191,9 +193,9 @@ impl Claims {
         // Reads go oldest first, so waiting for the youngest rival spares a wake-up for each of the others.
         let end = if level == Level::Verified { (node.created, node.name.clone()) } else { (i64::MAX, Arc::default()) };
         let mut could_outrank = self.could_want_any.range(..end).rev();
-        self.interested(ip).find_map(|name| deadline(name, PATIENCE)).or_else(|| {
-            let is_patient = now.since(waiting_since) < PATIENCE_FOR_ANY;
-            is_patient.then(|| could_outrank.find_map(|(_, name)| deadline(name, PATIENCE_FOR_ANY)))?
+        self.interested(ip).find_map(|name| deadline(name, WAIT_FOR_RIVAL)).or_else(|| {
+            let is_patient = now.since(waiting_since) < WAIT_FOR_POSSIBLE_RIVAL;
+            is_patient.then(|| could_outrank.find_map(|(_, name)| deadline(name, WAIT_FOR_POSSIBLE_RIVAL)))?
         })
     }
 }

@@ -15,7 +15,7 @@ use super::{
     entry::{Entry, Phase},
 };
 use crate::{
-    inventory::{Inventory, Lack, News, Read, Record, Stamp},
+    inventory::{Inventory, MissingRead, News, Read, Record, Stamp},
     linode::Lane,
     model::{Node, Power, Provider, Ready},
     nodes::rules::{Problem, lifecycle},
@@ -98,7 +98,7 @@ impl<'a> Tracker<'a> {
         let has_turned_out_large = !self.cluster.is_listed() && self.cluster.len() == MOST_LONE_AT_ONCE as usize + 1;
         if has_turned_out_large && self.rules.controllers.settle_addresses() {
             for read in Read::LISTINGS {
-                self.inventory.want(Lack { read, after: snapshot }, Lane::Backlog);
+                self.inventory.want(MissingRead { read, after: snapshot }, Lane::Backlog);
             }
         }
     }
@@ -110,7 +110,7 @@ impl<'a> Tracker<'a> {
         // they would be too old for its Nodes and be read twice.
         if self.rules.controllers.settle_addresses() {
             for read in [Read::Vpcs].into_iter().chain(self.rules.policy.names_networks().then_some(Read::Vlans)) {
-                self.inventory.want(Lack { read, after: Stamp::ANY }, Lane::Backlog);
+                self.inventory.want(MissingRead { read, after: Stamp::ANY }, Lane::Backlog);
             }
         }
     }
@@ -180,19 +180,19 @@ impl<'a> Tracker<'a> {
             Alarm::Reopen => {}
             Alarm::Recheck => {
                 for read in self.assessment_of(entry).basis {
-                    self.want(name, Lack { read, after }, Lane::Recheck);
+                    self.want(name, MissingRead { read, after }, Lane::Recheck);
                 }
             }
             Alarm::Poll => {
                 let Some(id) = entry.instance else { return };
                 let is_gone = self.inventory.store().record(id).is_some_and(Record::is_gone);
                 let lane = if is_gone { Lane::Recheck } else { Lane::FollowUp };
-                self.want(name, Lack { read: Read::Instance(id), after }, lane);
+                self.want(name, MissingRead { read: Read::Instance(id), after }, lane);
             }
         }
     }
 
-    fn want(&mut self, name: &Arc<str>, lack: Lack, lane: Lane) {
+    fn want(&mut self, name: &Arc<str>, lack: MissingRead, lane: Lane) {
         self.waiting.add([lack.read.clone()], name);
         self.inventory.want(lack, lane);
     }

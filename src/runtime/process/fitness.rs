@@ -9,7 +9,7 @@ use crate::{
     runtime::{telemetry::Impairment, term::Context},
 };
 
-const PATIENCE: Duration = Duration::from_secs(45);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(45);
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Keeps `/readyz` current, and never returns. For a replica that has nobody to hand over to.
@@ -26,7 +26,7 @@ pub async fn until_cut_off(context: &Context) -> Impairment {
     loop {
         // An outage may be left over from an earlier term, so each term gets its own time to try.
         if let Some(impairment) = check(context)
-            && term.elapsed() >= PATIENCE
+            && term.elapsed() >= LONGEST_OUTAGE
             && impairment.may_be_local()
         {
             return impairment;
@@ -43,9 +43,9 @@ fn check(context: &Context) -> Option<Impairment> {
 }
 
 fn judge(linode_silent_for: Duration, nodes_unwatched_for: Duration, token: TokenState) -> Option<Impairment> {
-    if linode_silent_for >= PATIENCE {
+    if linode_silent_for >= LONGEST_OUTAGE {
         Some(Impairment::LinodeUnreachable)
-    } else if nodes_unwatched_for >= PATIENCE {
+    } else if nodes_unwatched_for >= LONGEST_OUTAGE {
         Some(Impairment::NodesUnwatched)
     } else {
         matches!(token, TokenState::Rejected | TokenState::MissingScope).then_some(Impairment::TokenRefused)

@@ -12,7 +12,7 @@ use super::Harm;
 use crate::{
     load_balancers::{
         model::{Filter, Firewall, Mode},
-        rules::{Plan, Scene, Write, wish::Access},
+        rules::{Plan, Scene, Write, desired::Access},
     },
     model::address::parse_host,
 };
@@ -25,7 +25,7 @@ pub(super) fn harm(scene: &Scene<'_>, plan: &Plan) -> Option<Harm> {
     let acl = annotations.get("firewall-acl");
     let attached = staying_firewall(scene, plan);
     let is_own = |firewall: &Firewall| firewall.marked || plan.marks.record.own_firewalls.contains(&firewall.id);
-    match (&scene.wish.access, attached) {
+    match (&scene.desired.access, attached) {
         (None, Some(firewall)) if acl.is_none() => Some(Harm::new(format!(
             "remove {firewall} and leave the Service open to everyone. Correct the setting that it came from"
         ))),

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::{Harm, values::go_boolean};
 use crate::load_balancers::{
     model::{PortKey, PortSettings, Protocol, ProxyProtocol, Service},
-    rules::{Wish, problem::some_of},
+    rules::{Desired, problem::some_of},
 };
 
 /// The keys of `port-N` that it knows. It skips others, and fails if one of these is no string.
@@ -21,7 +21,7 @@ const GO_KEYS: [&str; 6] =
 type Setup = BTreeMap<&'static str, String>;
 
 /// `service` has the fixes for single values already.
-pub(super) fn harms(wish: &Wish, mut service: Service) -> Vec<Harm> {
+pub(super) fn harms(desired: &Desired, mut service: Service) -> Vec<Harm> {
     let mut harms = Vec::new();
     if service.ports.iter().any(|port| port.sctp) {
         harms.push(Harm::new("fail on the SCTP port. Remove it"));
@@ -37,7 +37,7 @@ pub(super) fn harms(wish: &Wish, mut service: Service) -> Vec<Harm> {
     }
 
     let mut setups = Vec::new();
-    for port in wish.ports.iter().flatten().filter(|port| !shared.contains(&port.key.number)) {
+    for port in desired.ports.iter().flatten().filter(|port| !shared.contains(&port.key.number)) {
         let declared = service.ports.iter().find(|it| !it.sctp && it.key.number == port.key.number).map(|it| it.key);
         let (Some(key), Some(settings)) = (declared, port.settings(None)) else { continue };
         let ours = setup(&settings, port.secret.as_deref());

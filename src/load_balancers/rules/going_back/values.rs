@@ -39,13 +39,13 @@ pub(super) fn go_boolean(text: &str) -> Option<bool> {
 
 /// The settings that are on or off. The Go CCM takes any that it cannot read for off.
 pub(super) fn switches(scene: &Scene<'_>, plan: &Plan, go: &Options) -> Vec<Harm> {
-    let wish = scene.wish;
+    let desired = scene.desired;
     let ipv6_backends = plan.placement.as_ref().map(|(_, path)| *path == Path::Ipv6);
     let settings = [
-        ("preserve", Some(wish.preserve), false, "delete the NodeBalancer with the Service"),
-        ("retain-reserved-ipv4", Some(wish.retain_address), true, "give up the reserved address with the Service"),
-        ("hostname-only-ingress", wish.hostname_only, go.hostname_only, "change the addresses in the status"),
-        ("enable-ipv6-ingress", wish.ipv6_ingress, go.ipv6_ingress, "change the addresses in the status"),
+        ("preserve", Some(desired.preserve), false, "delete the NodeBalancer with the Service"),
+        ("retain-reserved-ipv4", Some(desired.retain_address), true, "give up the reserved address with the Service"),
+        ("hostname-only-ingress", desired.hostname_only, go.hostname_only, "change the addresses in the status"),
+        ("enable-ipv6-ingress", desired.ipv6_ingress, go.ipv6_ingress, "change the addresses in the status"),
         ("enable-ipv6-backends", ipv6_backends, go.ipv6_backends, "send backends of the other IP family"),
     ];
     let mut harms = Vec::new();

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{
     Held,
-    claims::{self, Claims},
     objection::Objection,
     occupants,
+    ties::{self, Ties},
 };
 use crate::load_balancers::{
     model::{Balancer, BalancerId},
@@ -27,18 +27,18 @@ pub enum Acquisition<'a> {
 }
 
 /// For the one in `nodebalancer-id`.
-pub(super) fn named<'a>(scene: &Scene<'a>, claims: &Claims<'a>, id: BalancerId, plan: &mut Plan) -> Acquisition<'a> {
+pub(super) fn named<'a>(scene: &Scene<'a>, ties: &Ties<'a>, id: BalancerId, plan: &mut Plan) -> Acquisition<'a> {
     let Some(balancer) = scene.account.balancers.get(&id) else {
         let message =
             format!("nodebalancer-id is \"{id}\", and the token sees no such NodeBalancer. Correct or remove it");
         plan.problems.push(Problem::new(Reason::NodeBalancerNotFound, message));
         return Acquisition::Nothing;
     };
-    if let Some(objection) = claims.barred_from(balancer).filter(|_| claims.names(balancer)) {
+    if let Some(objection) = ties.barred_from(balancer).filter(|_| ties.names(balancer)) {
         plan.problems.push(objection.loss(balancer));
         return Acquisition::Nothing;
     }
-    match judge(scene, claims, balancer, plan) {
+    match judge(scene, ties, balancer, plan) {
         Some(Ok(held)) => return Acquisition::Adopt(held),
         Some(Err(objection)) => {
             // Nothing announces that a backend has gone down.
@@ -51,17 +51,17 @@ pub(super) fn named<'a>(scene: &Scene<'a>, claims: &Claims<'a>, id: BalancerId, 
 }
 
 /// For a Service that holds none and names none. It gets its old address back if it can.
-pub(super) fn unnamed<'a>(scene: &Scene<'a>, claims: &Claims<'a>, plan: &mut Plan) -> Acquisition<'a> {
+pub(super) fn unnamed<'a>(scene: &Scene<'a>, ties: &Ties<'a>, plan: &mut Plan) -> Acquisition<'a> {
     let balancers = &scene.account.balancers;
     let is_preserved = |it: &&Balancer| labels::is_for(&it.label, scene.service) && labels::is_released(it);
     let preserved = balancers.values().rev().find(is_preserved).map(|balancer| balancer.id);
-    let Some(id) = preserved.or(claims.copied) else { return Acquisition::Create };
+    let Some(id) = preserved.or(ties.copied) else { return Acquisition::Create };
     plan.involved.insert(id);
     plan.needs.insert(Need::Balancers);
     let Some(balancer) = balancers.get(&id) else {
         return create_instead(&format!("NodeBalancer {id} no longer exists"), plan);
     };
-    match judge(scene, claims, balancer, plan) {
+    match judge(scene, ties, balancer, plan) {
         None => Acquisition::Nothing,
         Some(Ok(held)) => Acquisition::Adopt(held),
         Some(Err(objection @ Objection::Serves { linode: None, .. })) if scene.age < LONGEST_WAIT_OF_A_COPY => {
@@ -95,15 +95,14 @@ fn create_instead<'a>(cause: &str, plan: &mut Plan) -> Acquisition<'a> {
 /// `None` while that cannot be told.
 fn judge<'a>(
     scene: &Scene<'a>,
-    claims: &Claims<'a>,
+    ties: &Ties<'a>,
     balancer: &'a Balancer,
     plan: &mut Plan,
 ) -> Option<Result<Held<'a>, Objection>> {
     if balancer.of_lke_cluster {
         return Some(Err(Objection::LkeCluster));
     }
-    if let Some(rival) = claims::holder_among_others(scene, balancer).or_else(|| first_in_line(scene, claims, balancer))
-    {
+    if let Some(rival) = ties::holder_among_others(scene, balancer).or_else(|| first_in_line(scene, ties, balancer)) {
         return Some(Err(Objection::service(rival.service, scene.service)));
     }
     if !is_in_the_nodes_region(scene, balancer, plan)? {
@@ -124,10 +123,10 @@ fn judge<'a>(
 }
 
 /// Another Service that asks for it and goes first: it was handed over to that one, or that one is older.
-fn first_in_line<'a>(scene: &Scene<'a>, own: &Claims<'a>, balancer: &Balancer) -> Option<Claims<'a>> {
-    let rank = |claims: &Claims<'a>| (labels::is_tagged_for(balancer, claims.service), claims.seniority());
-    let is_waiting = |other: &Claims<'a>| other.asks_for() == Some(balancer.id) && !other.names(balancer);
-    let first = claims::of_others(scene, balancer).filter(is_waiting).max_by_key(rank)?;
+fn first_in_line<'a>(scene: &Scene<'a>, own: &Ties<'a>, balancer: &Balancer) -> Option<Ties<'a>> {
+    let rank = |ties: &Ties<'a>| (labels::is_tagged_for(balancer, ties.service), ties.seniority());
+    let is_waiting = |other: &Ties<'a>| other.asks_for() == Some(balancer.id) && !other.names(balancer);
+    let first = ties::of_others(scene, balancer).filter(is_waiting).max_by_key(rank)?;
     (rank(&first) > rank(own)).then_some(first)
 }
 

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use super::{Held, OwnFirewallId, Ownership};
 use crate::load_balancers::{
     model::{BalancerId, Firewall, FirewallId, Service},
-    rules::{Scene, keys, labels, wish::Access},
+    rules::{Scene, desired::Access, keys, labels},
 };
 
 /// Those that we or the Go CCM made for the Service, whose NodeBalancers are `held`.
 pub(super) fn own<'a>(scene: &Scene<'a>, held: &[BalancerId]) -> Vec<&'a Firewall> {
     let record = &scene.service.marks.record;
     // An unreadable `firewall-id` may be meant for any of them.
-    let may_be_users = scene.wish.access.is_none() && keys::is_set_or_missed(scene.service, "firewall-id");
+    let may_be_users = scene.desired.access.is_none() && keys::is_set_or_missed(scene.service, "firewall-id");
     let is_own = |firewall: &&Firewall| {
         let is_users = is_named(scene, firewall) || record.attached_firewalls.contains(&firewall.id);
         let is_inherited =
@@ -23,7 +23,7 @@ pub(super) fn own<'a>(scene: &Scene<'a>, held: &[BalancerId]) -> Vec<&'a Firewal
 }
 
 fn is_named(scene: &Scene<'_>, firewall: &Firewall) -> bool {
-    scene.wish.access == Some(Access::Firewall(firewall.id))
+    scene.desired.access == Some(Access::Firewall(firewall.id))
 }
 
 fn was_made_for(firewall: &Firewall, service: &Service) -> bool {
@@ -35,7 +35,7 @@ pub(super) fn attached(scene: &Scene<'_>, held: &[BalancerId], taken_over: Optio
     let recorded = &scene.service.marks.record.attached_firewalls;
     let on_held = held.iter().flat_map(|id| scene.account.firewalls_of(*id));
     let mut attached = BTreeSet::from_iter(on_held.map(|firewall| firewall.id).filter(|id| recorded.contains(id)));
-    if let Some(Access::Firewall(id)) = scene.wish.access {
+    if let Some(Access::Firewall(id)) = scene.desired.access {
         let by_go_ccm = taken_over.is_some_and(|balancer| scene.account.firewalls_of(balancer).any(|it| it.id == id));
         // A write that attaches it may have taken effect unseen.
         if by_go_ccm || recorded.contains(&id) {

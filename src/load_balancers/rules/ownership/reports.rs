@@ -2,7 +2,7 @@
 
 use super::{
     Ownership,
-    claims::{Claims, is_in_status},
+    ties::{Ties, is_in_status},
 };
 use crate::load_balancers::{
     model::{Balancer, Firewall, Service},
@@ -10,15 +10,15 @@ use crate::load_balancers::{
 };
 
 /// Names all that the new record drops although it still exists.
-pub(super) fn left_behind(scene: &Scene<'_>, claims: &Claims<'_>, ownership: &Ownership<'_>) -> Option<Problem> {
+pub(super) fn left_behind(scene: &Scene<'_>, ties: &Ties<'_>, ownership: &Ownership<'_>) -> Option<Problem> {
     let (service, account, now) = (scene.service, scene.account, &ownership.record);
     let marks = &service.marks;
     let unproven = marks.void_record.iter().chain(&marks.hint).find(|stored| stored.uid == service.uid);
     let before = if marks.record.is_empty() { &unproven?.record } else { &marks.record };
 
     let is_dropped = |balancer: &&Balancer| {
-        let is_kept = now.balancers().chain(scene.wish.named).any(|id| id == balancer.id);
-        !is_kept && claims.barred_from(balancer).is_none()
+        let is_kept = now.balancers().chain(scene.desired.named).any(|id| id == balancer.id);
+        !is_kept && ties.barred_from(balancer).is_none()
     };
     let balancers = before.balancers().filter_map(|id| account.balancers.get(&id)).filter(is_dropped);
     let mut left = Vec::from_iter(balancers.map(ToString::to_string));
@@ -42,11 +42,11 @@ pub fn unnamed_balancers<'a>(account: &'a Account, services: &Directory, options
         labels::has_prefix(&balancer.label, options) && (is_tagged || options.cluster_name.is_empty())
     };
     let is_unnamed = |balancer: &&Balancer| {
-        let mut tied = services.tied_to(balancer).into_iter().map(|service| Claims::of(service, account));
-        !tied.any(|claims| {
-            claims.claim(balancer).is_some()
-                || claims.asks_for() == Some(balancer.id)
-                || is_in_status(balancer, &claims.service.marks.ingress)
+        let mut tied = services.tied_to(balancer).into_iter().map(|service| Ties::of(service, account));
+        !tied.any(|ties| {
+            ties.claim(balancer).is_some()
+                || ties.asks_for() == Some(balancer.id)
+                || is_in_status(balancer, &ties.service.marks.ingress)
         })
     };
     account.balancers.values().filter(looks_ours).filter(is_unnamed).collect()

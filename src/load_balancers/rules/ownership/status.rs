@@ -1,6 +1,6 @@
 //! Whether the address in a Service's status is that of a NodeBalancer that it holds.
 
-use super::{claims::Claims, objection::Objection, occupants};
+use super::{objection::Objection, occupants, ties::Ties};
 use crate::load_balancers::{
     model::Balancer,
     rules::{Need, Plan, Problem, Reason, Scene, labels, partial, problem::some_of},
@@ -22,9 +22,9 @@ enum Serves {
 }
 
 /// An address that no NodeBalancer has, from a controller that is not us.
-pub(super) fn foreign_address(scene: &Scene<'_>, claims: &Claims<'_>) -> Option<Problem> {
+pub(super) fn foreign_address(scene: &Scene<'_>, ties: &Ties<'_>) -> Option<Problem> {
     let marks = &scene.service.marks;
-    if marks.ingress.is_empty() || !claims.in_status.is_empty() || claims.copied.is_some() {
+    if marks.ingress.is_empty() || !ties.in_status.is_empty() || ties.copied.is_some() {
         return None;
     }
     let address = some_of(&marks.ingress);
@@ -46,23 +46,23 @@ pub(super) fn foreign_address(scene: &Scene<'_>, claims: &Claims<'_>) -> Option<
 }
 
 /// `None` while that cannot be told.
-pub(super) fn judge<'a>(scene: &Scene<'a>, claims: &Claims<'a>, plan: &mut Plan) -> Option<Verdict<'a>> {
+pub(super) fn judge<'a>(scene: &Scene<'a>, ties: &Ties<'a>, plan: &mut Plan) -> Option<Verdict<'a>> {
     let record = &scene.service.marks.record;
     // Linode gives the address of a deleted NodeBalancer to the next customer, or the next NodeBalancer.
     let own_is_gone = !record.is_empty() && record.id.is_none_or(|id| !scene.account.balancers.contains_key(&id));
     let mut verdict = Verdict::Nothing;
     let mut fitting = Vec::new();
-    for &balancer in &claims.in_status {
+    for &balancer in &ties.in_status {
         let is_recorded = record.balancers().any(|id| id == balancer.id);
         let may_be_reused = own_is_gone && !is_recorded;
-        if let Some(objection) = claims.objection(scene, balancer) {
+        if let Some(objection) = ties.objection(scene, balancer) {
             if !may_be_reused {
                 verdict = Verdict::Lost(balancer, objection);
             }
             continue;
         }
         let evidence = if is_recorded { Serves::Us } else { evidence(scene, balancer, plan)? };
-        let is_named = scene.wish.named == Some(balancer.id) || labels::is_for(&balancer.label, scene.service);
+        let is_named = scene.desired.named == Some(balancer.id) || labels::is_for(&balancer.label, scene.service);
         let is_plausible = !may_be_reused || is_named || labels::has_prefix(&balancer.label, scene.options);
         if evidence == Serves::Us || (evidence == Serves::Nobody && is_plausible) {
             fitting.push(((evidence, is_named), balancer));

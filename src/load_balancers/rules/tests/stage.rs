@@ -9,8 +9,8 @@ use crate::{
             PortKey, SecretError, Service, ServicePort,
         },
         rules::{
-            Account, Cause, HeldId, MOST_ROUNDS, Member, Options, Outcome, Plan, PortWrite, Reason, Scene, Wish, Write,
-            forecast, plan,
+            Account, Cause, Desired, HeldId, MOST_ROUNDS, Member, Options, Outcome, Plan, PortWrite, Reason, Scene,
+            Write, forecast, plan,
         },
     },
     model::{Address, AddressType, Labels, Node, Subnet, Vpc},
@@ -157,10 +157,10 @@ impl Stage {
     }
 
     pub fn with_scene<T>(&self, decide: impl FnOnce(&Scene<'_>) -> T) -> T {
-        let wish = Wish::of(&self.service, &self.options);
+        let desired = Desired::of(&self.service, &self.options);
         decide(&Scene {
             service: &self.service,
-            wish: &wish,
+            desired: &desired,
             options: &self.options,
             age: self.age,
             services: &self.others.iter().chain([&self.service]).cloned().collect(),
@@ -168,7 +168,7 @@ impl Stage {
             members_at_start: &self.members_at_start,
             cause: self.cause,
             account: &self.account,
-            certificates: &wish.secrets().into_iter().map(|name| (name.into(), self.secret.clone())).collect(),
+            certificates: &desired.secrets().into_iter().map(|name| (name.into(), self.secret.clone())).collect(),
         })
     }
 

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     load_balancers::{
         model::Stickiness,
-        rules::{Member, PodRanges, Reason, Wish, settings},
+        rules::{Desired, Member, PodRanges, Reason, settings},
     },
     model::{Family, Field, Node, Taint},
 };
@@ -131,7 +131,7 @@ fn without_backends_each_node_has_its_own_reason() {
         for reason in ["exclude-from-external-load-balancers (w1)", "ClusterAutoscaler (w2)", "is gone (w3)"] {
             stage.assert_problem(Reason::NoBackends, reason);
         }
-        let reason = stage.plan().backend(&Wish::of(&stage.service, &stage.options), &stage.members["w1"]);
+        let reason = stage.plan().backend(&Desired::of(&stage.service, &stage.options), &stage.members["w1"]);
         assert!(matches!(reason, Some(Err(absence)) if absence.to_string().contains("the label")), "{reason:?}");
         assert!(stage.plan().problems.iter().all(|problem| !problem.message.contains("private")));
     }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use crate::{
-    inventory::{Fact, Finding, Lack, Read, Stamp, Store, Wiring},
+    inventory::{Fact, Finding, MissingRead, Read, Stamp, Store, Wiring},
     model::{Instance, InstanceId, Node},
     nodes::controller::{cluster::Cluster, entry::Entry},
     settings::Rules,
@@ -21,7 +21,7 @@ pub(super) struct Facts<'a> {
     pub rules: &'a Rules,
     pub now: Stamp,
     consulted: RefCell<Vec<Read>>,
-    lacks: RefCell<Vec<Lack>>,
+    lacks: RefCell<Vec<MissingRead>>,
     look_again: Cell<Option<Stamp>>,
 }
 
@@ -47,11 +47,11 @@ impl<'a> Facts<'a> {
         self.need(self.store.finding(read, after)).map(|finding| &finding.value)
     }
 
-    pub fn need<T>(&self, lookup: Result<T, Lack>) -> Result<T, Lacking> {
+    pub fn need<T>(&self, lookup: Result<T, MissingRead>) -> Result<T, Lacking> {
         lookup.map_err(|lack| self.lack(lack))
     }
 
-    pub fn lack(&self, lack: Lack) -> Lacking {
+    pub fn lack(&self, lack: MissingRead) -> Lacking {
         self.lacks.borrow_mut().push(lack);
         Lacking
     }
@@ -75,7 +75,7 @@ impl<'a> Facts<'a> {
         reads
     }
 
-    pub fn into_lacks(self) -> (Vec<Lack>, Option<Stamp>) {
+    pub fn into_lacks(self) -> (Vec<MissingRead>, Option<Stamp>) {
         (self.lacks.into_inner(), self.look_again.get())
     }
 }

@@ -5,7 +5,7 @@ use super::{
     facts::{Facts, Lacking},
 };
 use crate::{
-    inventory::{Fact, Lack, Read, Stamp},
+    inventory::{Fact, MissingRead, Read, Stamp},
     model::{Instance, InstanceId, Provider, Ready},
     nodes::rules::{
         Change, Problem,
@@ -49,7 +49,7 @@ fn deleted_namesake(facts: &Facts<'_>, after: Stamp) -> Result<Option<InstanceId
 /// Proof takes reads in this order, all under one token: 404s, a witness, and a last 404.
 fn judge(facts: &Facts<'_>, id: InstanceId, miss: &Fact<Option<Instance>>) -> Result<Outcome, Lacking> {
     let (store, grace) = (facts.store, facts.rules.deletion_grace);
-    let read_again = |after| facts.lack(Lack { read: Read::Instance(id), after });
+    let read_again = |after| facts.lack(MissingRead { read: Read::Instance(id), after });
     let absence = store.record(id).and_then(|record| record.absence(facts.now));
     let (absence, first_miss) = absence.ok_or_else(|| read_again(miss.answered))?;
 

@@ -7,7 +7,7 @@ use super::{
     facts::{Facts, Lacking},
 };
 use crate::{
-    inventory::{Lack, Read, Record, Stamp},
+    inventory::{MissingRead, Read, Record, Stamp},
     model::{
         AddressType, Instance, InstanceId, Interfaces, Power, Provider, Ready,
         address::{is_linode_private, is_public},
@@ -144,7 +144,7 @@ impl<'a> Neighbours<'a> {
     fn confirm_gone(&self, id: InstanceId) -> Result<(), Lacking> {
         let facts = self.facts;
         let Some((absence, first_miss)) = facts.store.record(id).and_then(|record| record.absence(facts.now)) else {
-            return Err(facts.lack(Lack { read: Read::Instance(id), after: facts.now }));
+            return Err(facts.lack(MissingRead { read: Read::Instance(id), after: facts.now }));
         };
         if !absence.announced {
             let own = facts.instance(self.own.id, first_miss)?;

@@ -10,7 +10,7 @@ use crate::load_balancers::{
 
 /// Greater is stronger. No annotation is among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Claim {
+pub(super) enum Tie {
     Label,
     Tag,
     Record,
@@ -20,7 +20,7 @@ pub(super) enum Claim {
     StatusAndRecord,
 }
 
-pub(super) struct Claims<'a> {
+pub(super) struct Ties<'a> {
     pub service: &'a Service,
     /// Several only when frontends in different VPCs have one address.
     pub in_status: Vec<&'a Balancer>,
@@ -39,7 +39,7 @@ pub fn is_in_status(balancer: &Balancer, ingress: &[Ingress]) -> bool {
     })
 }
 
-impl<'a> Claims<'a> {
+impl<'a> Ties<'a> {
     pub fn of(service: &'a Service, account: &'a Account) -> Self {
         let (record, ingress) = (&service.marks.record, &service.marks.ingress);
         let recorded = record.id.and_then(|id| account.balancers.get(&id)).filter(|it| is_in_status(it, ingress));
@@ -65,11 +65,11 @@ impl<'a> Claims<'a> {
         named_id(self.service).or(self.copied).filter(|_| self.service.wants_balancer)
     }
 
-    pub fn claim(&self, balancer: &Balancer) -> Option<Claim> {
+    pub fn claim(&self, balancer: &Balancer) -> Option<Tie> {
         self.tie(balancer).filter(|_| self.barred_from(balancer).is_none())
     }
 
-    fn tie(&self, balancer: &Balancer) -> Option<Claim> {
+    fn tie(&self, balancer: &Balancer) -> Option<Tie> {
         // Whoever took the finalizer has dealt with the NodeBalancer, and may have preserved it.
         if !self.service.wants_balancer && !self.service.marks.finalizer {
             return None;
@@ -77,21 +77,21 @@ impl<'a> Claims<'a> {
         let record = &self.service.marks.record;
         let is_recorded = record.balancers().any(|id| id == balancer.id);
         if self.in_status.iter().any(|known| known.id == balancer.id) {
-            return Some(if is_recorded { Claim::StatusAndRecord } else { Claim::Status });
+            return Some(if is_recorded { Tie::StatusAndRecord } else { Tie::Status });
         }
         if is_recorded {
-            return (!self.record_is_outdated).then_some(Claim::Record);
+            return (!self.record_is_outdated).then_some(Tie::Record);
         }
         if self.service.has_preserved(balancer.id) {
             return None;
         }
         if labels::is_tagged_for(balancer, self.service) {
-            return Some(Claim::Tag);
+            return Some(Tie::Tag);
         }
         if record.id.is_some() || self.record_is_outdated || !labels::is_for(&balancer.label, self.service) {
             return None;
         }
-        Some(if record.label.as_ref() == Some(&balancer.label) { Claim::Created } else { Claim::Label })
+        Some(if record.label.as_ref() == Some(&balancer.label) { Tie::Created } else { Tie::Label })
     }
 
     /// What Linode shows of a NodeBalancer outweighs all that the cluster does.
@@ -115,7 +115,7 @@ impl<'a> Claims<'a> {
         is_stronger.then(|| Objection::service(rival.service, self.service))
     }
 
-    fn rank(&self, balancer: &Balancer) -> (Option<Claim>, Reverse<(i64, &'a str)>) {
+    fn rank(&self, balancer: &Balancer) -> (Option<Tie>, Reverse<(i64, &'a str)>) {
         (self.claim(balancer), self.seniority())
     }
 
@@ -125,12 +125,12 @@ impl<'a> Claims<'a> {
 }
 
 /// The claims of the cluster's other Services that may have to do with this NodeBalancer.
-pub(super) fn of_others<'a>(scene: &Scene<'a>, balancer: &Balancer) -> impl Iterator<Item = Claims<'a>> {
+pub(super) fn of_others<'a>(scene: &Scene<'a>, balancer: &Balancer) -> impl Iterator<Item = Ties<'a>> {
     let (own_uid, account) = (&scene.service.uid, scene.account);
     let others = scene.services.tied_to(balancer).into_iter().filter(move |other| other.uid != *own_uid);
-    others.map(move |other| Claims::of(other, account))
+    others.map(move |other| Ties::of(other, account))
 }
 
-pub(super) fn holder_among_others<'a>(scene: &Scene<'a>, balancer: &Balancer) -> Option<Claims<'a>> {
+pub(super) fn holder_among_others<'a>(scene: &Scene<'a>, balancer: &Balancer) -> Option<Ties<'a>> {
     of_others(scene, balancer).filter(|other| other.claim(balancer).is_some()).max_by_key(|other| other.rank(balancer))
 }

@@ -19,7 +19,7 @@ use crate::load_balancers::{
 const MAX_PORTS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PortWish {
+pub struct DesiredPort {
     pub key: PortKey,
     pub node_port: Option<u16>,
     pub protocol: Option<Protocol>,
@@ -32,7 +32,7 @@ pub struct PortWish {
     pub secret: Option<String>,
 }
 
-impl PortWish {
+impl DesiredPort {
     /// What could not be read comes from `current`, or else has its default.
     ///
     /// `None` if the mixture is not valid, or for a new port whose protocol is not known.
@@ -61,7 +61,7 @@ struct Layer {
     secret: Given<String>,
 }
 
-pub(super) fn read(reader: &mut Reader<'_>) -> Option<Vec<PortWish>> {
+pub(super) fn read(reader: &mut Reader<'_>) -> Option<Vec<DesiredPort>> {
     let all = &reader.service.ports;
     if all.len() > MAX_PORTS {
         let message = format!("the Service has {} ports and the limit is {MAX_PORTS}. Split it", all.len());
@@ -93,7 +93,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Option<Vec<PortWish>> {
             );
             reader.note_invalid("tls-secret-name", message);
         }
-        let wish = PortWish {
+        let desired = DesiredPort {
             key,
             node_port: port.node_port,
             protocol,
@@ -104,7 +104,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Option<Vec<PortWish>> {
             health_check_node_port: reader.service.health_check_node_port,
             secret: secret.value().filter(|_| protocol.is_none_or(|protocol| protocol == Protocol::Https)),
         };
-        wishes.entry(key).or_insert(wish);
+        wishes.entry(key).or_insert(desired);
     }
     Some(wishes.into_values().collect())
 }

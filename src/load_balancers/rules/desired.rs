@@ -18,7 +18,7 @@ use std::{
 pub(super) use access::Access;
 pub(super) use checks::LOCAL_PATH;
 use ipnet::IpNet;
-pub(super) use ports::PortWish;
+pub(super) use ports::DesiredPort;
 
 use super::{
     Options, Problem, Reason,
@@ -37,8 +37,8 @@ const MAX_THROTTLE: u8 = 20;
 const MAX_TAGS: usize = 100;
 
 #[derive(Debug)]
-pub struct Wish {
-    pub(super) ports: Option<Vec<PortWish>>,
+pub struct Desired {
+    pub(super) ports: Option<Vec<DesiredPort>>,
     pub(super) selector: Option<LabelSelector>,
     pub(super) access: Option<Access>,
     pub(super) throttle: Option<u8>,
@@ -68,12 +68,12 @@ pub(super) struct Side {
     pub ipv6: Option<IpNet>,
 }
 
-impl Wish {
+impl Desired {
     pub fn of(service: &Service, options: &Options) -> Self {
         let mut reader = Reader::new(service);
         let ports = ports::read(&mut reader);
         let ipv6_ingress = options.ipv6_ingress || needs_ipv6_address(service);
-        let mut wish = Self {
+        let mut desired = Self {
             access: access::read(&mut reader),
             selector: selector(&mut reader),
             throttle: reader.read("throttle", throttle).or(0),
@@ -96,9 +96,9 @@ impl Wish {
             problems: reader.problems,
         };
         if !service.wants_balancer {
-            wish.problems = problems_at_deletion(service);
+            desired.problems = problems_at_deletion(service);
         }
-        wish
+        desired
     }
 
     /// The TLS Secrets, in the Service's namespace, that its ports name.
