@@ -39,7 +39,8 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Option<Access> {
     ];
     let mut given = sources.into_iter().filter(|(_, access)| *access != Given::Absent);
     let Some((winner, access)) = given.next() else { return Some(Access::Open) };
-    for (loser, _) in given {
+    // An equal list loses nothing, and is how source ranges survive a return to the Go CCM.
+    for (loser, _) in given.filter(|(_, other)| *other != access) {
         let message = format!("{loser} has no effect on the NodeBalancer, because {winner} is set. Remove one of them");
         reader.note(Reason::SettingIgnored, message);
     }

@@ -24,6 +24,8 @@ fn a_list_is_read_as_people_write_it_and_exists_before_the_balancer() {
     let mut stage = Stage::new(&["80"], &[]);
     stage.service.source_ranges = vec![" 2001:DB8::1".into(), "198.51.100.7".into()];
     assert!(stage.writes()[0].ends_with("allow only 198.51.100.7/32, 2001:db8::1/128 on 80/TCP"));
+    stage.annotate("firewall-acl", r#"{"allowList": {"ipv4": ["198.51.100.7"], "ipv6": ["2001:db8::1"]}}"#);
+    assert_eq!(stage.plan().problems, []);
     stage.annotate("firewall-acl", r#"{"allowList": {"ipv4": []}}"#);
     assert!(stage.writes()[0].ends_with("allow nobody"));
     stage.assert_problem(Reason::SettingIgnored, "loadBalancerSourceRanges has no effect");
