@@ -57,13 +57,15 @@ async fn every_flag_of_the_chart_is_accepted_and_those_without_effect_are_named_
             "* in --controllers includes service",
             "--linodego-debug has no effect",
             "--route-reconciliation-period has no effect",
-            "--load-balancer-type has no effect",
+            "--bgp-node-selector has no effect",
             "--enable-token-health-checker has no effect",
             "--authorization-always-allow-paths has no effect",
             "LINODE_INSTANCE_CACHE_TTL has no effect",
         ] {
             assert_eq!(log.matches(line).count(), 1, "{line}");
         }
+        // With cilium-bgp, Services that have a shared IP are left alone.
+        assert!(!log.contains("--load-balancer-type has no effect"));
     }
     Ok(())
 }
