@@ -7,7 +7,9 @@ use super::stage::{OFFICE, Stage};
 use crate::support::{
     Fault, eventually,
     linode::{Reply, Request},
-    seconds, throughout,
+    seconds,
+    services::FINALIZER,
+    throughout,
 };
 
 /// A Service's whole life. `drive` runs controllers for as long as each step takes.
@@ -141,9 +143,11 @@ async fn a_lock_keeps_the_finalizer_until_it_is_lifted() -> Result<()> {
     let (_controller, stage) = Stage::serving(&["80/tcp"], json!({})).await?;
     let lock =
         |locks| stage.account(|account| account.balancers.values_mut().for_each(|it| it.row["locks"] = json!(locks)));
+    stage.read_back().await?;
     lock(&["cannot_delete"][..]);
     stage.services.delete("web", &Default::default()).await?;
     stage.warned("web", "NodeBalancerLocked", &["preserve"]).await?;
+    assert_eq!(stage.service("web").await?["metadata"]["finalizers"], json!([FINALIZER]));
     lock(&[]);
     stage.gone("web").await?;
     assert_eq!(stage.writes(), ["POST /nodebalancers", "DELETE /nodebalancers/{id}"]);

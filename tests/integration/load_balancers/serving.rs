@@ -1,6 +1,7 @@
 //! A Service's life: creation, changes, moves and deletion.
 
 use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::stage::{HTTPS, OFFICE, Stage, TWO_NODES, is_balancer_read};
@@ -50,7 +51,7 @@ async fn a_service_gets_one_balancer_and_a_change_of_type_leaves_nothing() -> Re
 
 #[tokio::test]
 async fn a_node_is_one_write_a_port_a_wave_one_rebuild_and_their_events_cause_no_read() -> Result<()> {
-    let (_controller, stage) = Stage::serving(&["80/tcp", "443/tcp"], json!({"firewall-acl": OFFICE})).await?;
+    let (controller, stage) = Stage::serving(&["80/tcp", "443/tcp"], json!({"firewall-acl": OFFICE})).await?;
     total_requests(&stage, 2, |request| request.path.ends_with("/nodes")).await?;
     let reads = stage.linode.count(is_balancer_read);
     stage.join([3]).await?;
@@ -61,7 +62,10 @@ async fn a_node_is_one_write_a_port_a_wave_one_rebuild_and_their_events_cause_no
     assert_eq!(stage.linode.count(is_balancer_read), reads);
     assert_eq!(stage.writes().len(), 2 + 4);
 
+    // A busy API server would spread the Nodes over several waves.
+    controller.signal(Signal::SIGSTOP)?;
     stage.join(4..=23).await?;
+    controller.signal(Signal::SIGCONT)?;
     let after = stage.web(|it, _| it.configs.values().all(|config| config.nodes.len() == 22)).await?;
     let wave = &stage.writes()[6..];
     assert!(wave.len() < 20 && wave.iter().any(|write| write.ends_with("/rebuild")), "{wave:?}");

@@ -154,6 +154,17 @@ impl Stage {
         self.until_balancer(name, |_, _| true).await
     }
 
+    /// Waits until the controller has read back the new NodeBalancer of `web`, which the ports in its record show.
+    /// An edit that raises no event must wait for this, or a reply from before the edit may arrive after it.
+    pub async fn read_back(&self) -> Result<()> {
+        eventually(async || {
+            let record = self.service("web").await?["status"]["conditions"][0]["message"].to_string();
+            ensure!(record.contains("/TCP"), "the record has no port: {record}");
+            Ok(())
+        })
+        .await
+    }
+
     /// Waits until the NodeBalancer of `web` satisfies `condition`.
     pub async fn web(&self, condition: impl Fn(&Balancer, &Balancing) -> bool) -> Result<Balancer> {
         self.until_balancer("web", condition).await

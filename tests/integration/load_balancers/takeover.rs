@@ -1,14 +1,14 @@
 //! NodeBalancers that the Go CCM has left, and changes that somebody else makes to ours.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use kube::api::Patch;
 use serde_json::{Value, json};
 
-use super::stage::{HTTPS, OFFICE, Stage, TWO_NODES};
+use super::stage::{HTTPS, OFFICE, Stage, TWO_NODES, is_balancer_read};
 use crate::{
     scenario::{more_requests, total_requests},
     support::{
-        Fault, eventually,
+        Fault,
         linode::Request,
         services::{FINALIZER, RECORD},
         tls,
@@ -85,7 +85,7 @@ async fn many_balancers_are_read_within_the_rate_limit_while_new_nodes_and_servi
         inherit(&stage, &service, &[json!({}), json!({})], json!({})).await?;
     }
     let controller = stage.run(&[])?;
-    total_requests(&stage, 12, |request| request.path.contains("/configs")).await?;
+    total_requests(&stage, 12, |request| is_balancer_read(request) && request.path.contains("/configs")).await?;
     stage.linode.add(crate::support::Instance::new(3).private());
     stage.register(crate::support::NodeFixture::new("node-3")).await?;
     stage.expose("web", &["80/tcp"], json!({})).await?;
@@ -101,16 +101,13 @@ async fn many_balancers_are_read_within_the_rate_limit_while_new_nodes_and_servi
 #[tokio::test]
 async fn a_new_leader_adds_a_node_and_revokes_a_source_before_it_has_read_a_port() -> Result<()> {
     let (controller, stage) = Stage::serving(&["80/tcp", "443/tcp"], json!({"firewall-acl": OFFICE})).await?;
-    eventually(async || {
-        ensure!(stage.service("web").await?["status"]["conditions"][0]["message"].to_string().contains("443/TCP"));
-        Ok(())
-    })
-    .await?;
+    stage.read_back().await?;
     drop(controller);
-    let reads_ports = |request: &Request| !request.is_write() && request.path.contains("/configs");
+    let reads_ports = |request: &Request| is_balancer_read(request) && request.path.contains("/configs");
     stage.linode.fail(move |request| reads_ports(request).then(Fault::hang));
-    let _controller = stage.run(&[])?;
-    more_requests(&stage, 1, reads_ports).await?;
+    let controller = stage.run(&[])?;
+    // A Node in its first list would count as one that the last leader has added.
+    controller.reports("load_balancers", &[], 1.0).await?;
 
     stage.join([3]).await?;
     stage.set(json!({"firewall-acl": r#"{"allowList": {}}"#})).await?;
@@ -148,6 +145,7 @@ async fn edits_in_the_account_are_repaired_and_a_deleted_balancer_is_replaced() 
 #[tokio::test]
 async fn a_firewall_that_was_attached_unannounced_is_found_before_anything_replaces_it() -> Result<()> {
     let (_controller, stage) = Stage::serving(&["80/tcp"], json!({})).await?;
+    stage.read_back().await?;
     let users = stage.users_firewall();
     stage.account(|account| account.balancers.values_mut().for_each(|balancer| balancer.firewall = Some(users)));
     stage.set(json!({"firewall-acl": OFFICE})).await?;

@@ -147,6 +147,7 @@ async fn a_lock_keeps_no_removed_source_allowed_however_it_is_answered() -> Resu
             })
             .await
     };
+    stage.read_back().await?;
     // A lock that `v4` does not show is known only by its refusals.
     stage.account(|account| account.hidden_lock = true);
     stage.set_ports(&["80/tcp"]).await?;
