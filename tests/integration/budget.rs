@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use crate::{
-    scenario::{initialized_nodes, more_requests, served, settled_node, total_requests},
+    scenario::{initialized_nodes, more_requests, served, settled_node, total_node_writes, total_requests},
     support::{
         Instance, Nic, NodeFixture, NodeView, World,
         linode::{Budget, Request},
@@ -42,8 +42,7 @@ async fn a_backlog_shares_a_few_listings_and_takes_two_writes_each() -> Result<(
 
     assert!(reads(&world).len() <= 20, "{:?}", reads(&world));
     more_requests(&world, 1, Request::is_event_poll).await?;
-    assert_eq!(world.node_writes()?, 300);
-    Ok(())
+    total_node_writes(&world, 300).await
 }
 
 #[tokio::test]

@@ -7,10 +7,9 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde_json::json;
-use tokio::time::sleep;
 
 use crate::{
-    scenario::{PUBLIC_1, new_node, start_behind_relay},
+    scenario::{PUBLIC_1, new_node, start_behind_relay, total_node_writes},
     support::{Controller, Flow, Instance, Launch, Linode, World, eventually, seconds, throughout},
 };
 
@@ -169,10 +168,12 @@ async fn a_leader_that_is_cut_off_stops_before_another_starts() -> Result<()> {
     let holder = lease(&world).await?.holder_identity;
     relay.set(Flow::Open);
     initializes_a_node(&world).await?;
-    sleep(seconds(1)).await;
-    assert_eq!(lease(&world).await?.holder_identity, holder);
-    assert_eq!(world.node_writes()?, 2);
-    Ok(())
+    total_node_writes(&world, 2).await?;
+    throughout(seconds(1), async || {
+        assert_eq!((&lease(&world).await?.holder_identity, world.node_writes()?), (&holder, 2));
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]

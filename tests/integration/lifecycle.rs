@@ -1,6 +1,7 @@
 //! Deleting Nodes, and above all which Nodes must not be deleted.
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Node;
 use tokio::time::sleep;
 
 use crate::{
@@ -273,17 +274,22 @@ async fn a_refused_node_is_cleaned_up_through_its_recorded_instance() -> Result<
     world.deleted("node-1").await
 }
 
-/// Leaves the controller's request to delete node-1 stuck in the relay.
-async fn lose_instance_behind_stalled_relay(world: &World, relay: &Relay) -> Result<()> {
+/// Has the controller ask to delete node-1 before it has heard of `change`, and waits until it is turned down.
+async fn lose_instance_after_unseen(
+    world: &World,
+    relay: &Relay,
+    change: impl AsyncFnOnce() -> Result<Node>,
+) -> Result<()> {
     served(world, "node-1").await?;
     served(world, "node-9").await?;
     more_requests(world, 1, Request::is_event_poll).await?;
 
-    relay.set(Flow::Stalled);
+    relay.set(Flow::RepliesStalled);
+    change().await?;
     world.linode.remove(1);
     world.linode.event("linode_delete", 1);
-    total_requests(world, 1, |request| request.instance() == Some(1) && request.status == 404).await?;
-    sleep(seconds(2)).await;
+    conflict(world).await?;
+    relay.set(Flow::Open);
     Ok(())
 }
 
@@ -293,13 +299,13 @@ async fn a_node_replaced_under_the_same_name_while_we_delete_it_survives() -> Re
     (1..=2).for_each(|id| world.linode.add(Instance::new(id)));
     world.register(silent_node(1)).await?;
     let (_controller, relay) = start_behind_relay(&world, &[SHORT_GRACE]).await?;
-    lose_instance_behind_stalled_relay(&world, &relay).await?;
 
-    world.delete("node-1").await?;
-    world.register(new_node().provider_id("linode://2").ready("Unknown")).await?;
-    relay.set(Flow::Open);
+    lose_instance_after_unseen(&world, &relay, async || {
+        world.delete("node-1").await?;
+        world.register(new_node().provider_id("linode://2").ready("Unknown")).await
+    })
+    .await?;
 
-    conflict(&world).await?;
     world.becomes("node-1", &[], PUBLIC_2).await.map(drop)
 }
 
@@ -309,12 +315,9 @@ async fn a_kubelet_that_speaks_up_while_we_delete_its_node_survives() -> Result<
     world.linode.add(Instance::new(1));
     world.register(silent_node(1)).await?;
     let (_controller, relay) = start_behind_relay(&world, &[SHORT_GRACE]).await?;
-    lose_instance_behind_stalled_relay(&world, &relay).await?;
 
-    world.set_ready("node-1", "False").await?;
-    relay.set(Flow::Open);
+    lose_instance_after_unseen(&world, &relay, async || world.set_ready("node-1", "False").await).await?;
 
-    conflict(&world).await?;
     throughout(seconds(2), async || world.node("node-1").await).await.map(drop)
 }
 

@@ -94,6 +94,16 @@ pub async fn conflict(world: &World) -> Result<()> {
     .await
 }
 
+/// Checks that there have been exactly `count` writes of Nodes. A write shows in the Node before it is in the audit log.
+pub async fn total_node_writes(world: &World, count: usize) -> Result<()> {
+    eventually(async || {
+        let logged = world.node_writes()?;
+        ensure!(logged == count, "{logged} writes of Nodes, not {count}");
+        Ok(())
+    })
+    .await
+}
+
 /// Waits until the cluster has `count` initialized Nodes.
 pub async fn initialized_nodes(world: &World, controller: &Controller, count: usize) -> Result<Vec<Node>> {
     // Polling the metric is far cheaper than polling the list.

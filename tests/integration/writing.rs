@@ -6,12 +6,11 @@ use tokio::time::sleep;
 
 use crate::{
     scenario::{
-        PLAN, PUBLIC_1, PUBLIC_2, REGION, Scenario, conflict, more_requests, new_node, served, settled_node,
-        start_behind_relay, total_requests,
+        PLAN, PUBLIC_1, PUBLIC_2, REGION, Scenario, conflict, more_requests, new_node, settled_node,
+        start_behind_relay, total_node_writes, total_requests,
     },
     support::{
         Fault, Flow, Instance, NodeFixture, NodeView, World, eventually,
-        linode::Request,
         node::{PRIVATE_IP, PUBLIC_IPV6, UNINITIALIZED_TAINT},
         seconds, within,
     },
@@ -29,8 +28,7 @@ async fn initialization_is_two_writes_and_the_taint_goes_last() -> Result<()> {
     assert_eq!(untainted.provider_id(), Some("linode://1"));
     assert_eq!(untainted.annotation(PRIVATE_IP), Some("192.168.130.1"));
     assert!(untainted.has_taint("example.test/other"));
-    assert_eq!(scenario.world.node_writes()?, 2);
-    Ok(())
+    total_node_writes(&scenario.world, 2).await
 }
 
 #[tokio::test]
@@ -86,16 +84,15 @@ async fn a_taint_added_while_our_write_is_under_way_survives() -> Result<()> {
     let (_controller, relay) = start_behind_relay(&world, &[]).await?;
     more_requests(&world, 1, |request| request.filter.contains("node-1")).await?;
 
-    relay.set(Flow::Stalled);
-    world.linode.heal();
-    total_requests(&world, 1, |request| request.is_instance_read() && request.status == 200).await?;
+    relay.set(Flow::RepliesStalled);
     let taints = [UNINITIALIZED_TAINT, "example.test/late"].map(|key| json!({"key": key, "effect": "NoSchedule"}));
     world.patch("node-1", json!({"spec": {"taints": taints}})).await?;
-    sleep(seconds(1)).await;
+    world.linode.heal();
+    conflict(&world).await?;
     relay.set(Flow::Open);
 
     assert!(world.becomes("node-1", &[], PUBLIC_1).await?.has_taint("example.test/late"));
-    conflict(&world).await
+    Ok(())
 }
 
 #[tokio::test]
@@ -103,19 +100,19 @@ async fn a_write_meant_for_a_replaced_node_does_not_touch_its_successor() -> Res
     let world = World::new().await?;
     (1..=2).for_each(|id| world.linode.add(Instance::new(id)));
     world.register(settled_node(1)).await?;
-    let (_controller, relay) = start_behind_relay(&world, &["--node-status-update-frequency=1s"]).await?;
-    served(&world, "node-1").await?;
+    let (controller, relay) = start_behind_relay(&world, &["--node-status-update-frequency=1s"]).await?;
+    controller.reports("node_writes_total", &[("outcome", "ok")], 1.0).await?;
 
-    relay.set(Flow::Stalled);
-    world.linode.add(Instance::new(1).private());
-    more_requests(&world, 2, Request::is_instance_read).await?;
+    relay.set(Flow::RepliesStalled);
     world.delete("node-1").await?;
     let successor = world.register(NodeFixture::new("node-1").provider_id("linode://2")).await?;
+    world.linode.add(Instance::new(1).private());
+    conflict(&world).await?;
     relay.set(Flow::Open);
 
     world.becomes("node-1", &[], PUBLIC_2).await?;
     assert!(world.history(&successor).await?.iter().all(|version| version.internal_ips().is_empty()));
-    conflict(&world).await
+    Ok(())
 }
 
 #[tokio::test]

@@ -13,6 +13,8 @@ pub enum Flow {
     Open,
     /// Connections stay up but carry nothing. What was sent meanwhile arrives when the flow opens again.
     Stalled,
+    /// Like [`Flow::Stalled`], but what the client sends arrives. So it goes on acting on what it last heard.
+    RepliesStalled,
     /// Each connection is closed once it has carried this many bytes in one direction.
     CutAfter(usize),
 }
@@ -58,8 +60,8 @@ async fn connect(mut client: TcpStream, server_port: u16, flow: watch::Receiver<
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
     tokio::select! {
-        ended = carry(from_client, to_server, flow.clone()) => ended,
-        ended = carry(from_server, to_client, flow) => ended,
+        ended = carry(from_client, to_server, flow.clone(), &[Flow::Stalled]) => ended,
+        ended = carry(from_server, to_client, flow, &[Flow::Stalled, Flow::RepliesStalled]) => ended,
     }
 }
 
@@ -67,11 +69,12 @@ async fn carry(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut flow: watch::Receiver<Flow>,
+    held_by: &[Flow],
 ) -> Result<()> {
     let (mut buffer, mut carried) = (vec![0; 16 * 1024], 0);
     loop {
         let length = from.read(&mut buffer).await?;
-        let allowed = match *flow.wait_for(|flow| *flow != Flow::Stalled).await? {
+        let allowed = match *flow.wait_for(|flow| !held_by.contains(flow)).await? {
             Flow::CutAfter(limit) => length.min(limit.saturating_sub(carried)),
             _ => length,
         };

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 
 use super::*;
 use crate::{
-    scenario::{REGION, more_requests},
+    scenario::{REGION, more_requests, total_node_writes},
     support::{Fault, NodeView, linode::Request},
 };
 
@@ -44,8 +44,7 @@ async fn both_blocks_go_with_the_taints_removal_and_the_route_follows() -> Resul
     assert!(!addressed.is_initialized() && pod_cidrs(addressed).is_empty());
     assert!(untainted.is_initialized());
     assert_eq!(pod_cidrs(untainted), ["10.7.128.0/24", "fd00:7:0:1:0:c::/112"]);
-    assert_eq!(world.node_writes()?, 3);
-    Ok(())
+    total_node_writes(&world, 3).await
 }
 
 #[tokio::test]
