@@ -1,16 +1,23 @@
-//! The program behind `hack/faults`.
+//! The program behind `hack/faults`: the simulation's topics, against real processes.
 
-mod checks;
-mod fleet;
-mod load_balancers;
-mod machine;
-mod pod_network;
+#![allow(dead_code, unused_imports, reason = "the simulation uses more of the modules that the two share")]
+
+mod api_server;
 mod replicas;
+#[path = "../../tests/simulation"]
+mod simulation {
+    pub mod certificates;
+    pub mod load_balancers;
+    pub mod nodes;
+    pub mod pod_network;
+    pub mod service_addresses;
+    pub mod topic;
+    pub mod trace;
+    pub mod weather;
+    pub mod world;
+}
 #[path = "../../tests/support/mod.rs"]
 mod support;
-mod token;
-mod topic;
-mod weather;
 
 use std::{
     fs,
@@ -19,33 +26,40 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use checks::{Totals, Watch};
+use api_server::ApiServer;
 use clap::Parser;
 use fastrand::Rng;
-use fleet::Fleet;
-use load_balancers::LoadBalancers;
-use machine::Kind;
-use nix::sys::signal::Signal;
-use pod_network::PodNetwork;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use nodes::View;
 use replicas::Replicas;
-use support::{Cluster, Launch, Linode, repository_path, seconds};
+use simulation::{certificates, load_balancers, nodes, pod_network, service_addresses, topic, trace, weather, world};
+use support::{
+    Cluster, Launch, Linode,
+    linode::{Request, Simulator},
+    repository_path, seconds,
+};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
-use topic::{Stage, Topic};
-use weather::Weather;
+use topic::Topic;
+use weather::{Trouble, Weather};
+use world::World;
 
-const NODES: usize = 500;
-const CHANGES_A_SECOND: u32 = 8;
+const CHANGES_A_SECOND: u32 = 6;
 const CONVERGENCE_LIMIT: Duration = seconds(180);
 /// Beyond the churn itself, for the whole run.
 const OVERTIME: Duration = seconds(900);
-/// Room for the allocator's slack and for what is remembered of recently deleted instances.
-const MOST_GROWTH_MIB: f64 = 2.0;
+/// Room for the allocator's slack, recently deleted instances, and new Services with a backend for each Node.
+const MOST_GROWTH_MIB: f64 = 4.0;
+const ROLES: [&str; 5] = ["load-balancers", "pod-cidrs", "routes", "service-addresses", "serving-csr-approver"];
+const STORM: [Trouble; 2] = [Trouble::LinodeErrors, Trouble::LostEvents];
 
-/// Churns 500 Nodes under two replicas while Linode, the API server and the leader fail and the token rotates, all on
-/// loopback.
+/// Churns Nodes and Services under two replicas with every controller on, while Linode, the API server and the leader
+/// fail and the token rotates, all on loopback.
 ///
-/// Fails if a live Node is deleted, an address is wrong or wrongly lost, a foreign taint is lost, a Node is untainted
-/// without its addresses, the cluster does not converge afterwards, or the leader's memory has grown.
+/// Fails if one of the simulation's invariants is broken, the cluster does not converge afterwards, or the leader's
+/// memory has grown.
 #[derive(Parser)]
 #[command(name = "hack/faults", bin_name = "hack/faults")]
 struct Arguments {
@@ -55,12 +69,9 @@ struct Arguments {
     /// Churn for 30 seconds rather than 4 minutes
     #[arg(long)]
     short: bool,
-    /// Put every Node in one VPC, with pod CIDRs and routes. Fails too if two share a block, or a range or NAT is lost
-    #[arg(long)]
-    pod_network: bool,
-    /// Churn LoadBalancer Services too. Fails if one gets a second NodeBalancer, is ever open, or leaves one behind
-    #[arg(long, conflicts_with = "pod_network")]
-    load_balancers: bool,
+    /// How many Nodes there are at first
+    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u16).range(4..=1000))]
+    nodes: u16,
     /// Run this controller rather than the debug build
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -72,60 +83,74 @@ async fn main() -> Result<()> {
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let length = seconds(if arguments.short { 30 } else { 240 });
     println!("Seed {seed}");
+    trace::start();
 
-    let mut random = Rng::with_seed(seed);
     let (cluster, linode) = (Cluster::start().await?, Linode::start().await);
-    let mut fleet = Fleet::new(cluster.client().await?, &linode, random.fork());
-    let (watch, violation) = Watch::start(cluster.client().await?, fleet.truth());
-    let stage = Stage { linode: &linode, truth: fleet.truth(), random: random.fork() };
-    let mut topics = topic::all(&cluster, &stage)?;
-    // Routes need a VPC flag, under which no instance outside that VPC matches a Node by name.
-    if arguments.pod_network {
-        fleet.kinds = &[Kind::Vpc, Kind::VpcBehindNat];
-        topics.push(Box::new(PodNetwork::new(cluster.client().await?, &stage)));
+    for role in ROLES {
+        cluster.apply(&format!("manifests/components/{role}/rbac.yaml"))?;
     }
-    if arguments.load_balancers {
-        topics.push(Box::new(LoadBalancers::new(&cluster, &stage).await?));
+    cluster.apply(support::signing_request::KUBELET_ROLE)?;
+    linode.configure(|settings| {
+        settings.latency = Duration::from_millis(30);
+        // At the documented limits, each new leader would spend minutes verifying interfaces.
+        settings.paged_limit *= 10;
+        settings.single_limit *= 10;
+    });
+    let mut random = Rng::with_seed(seed);
+    let weather = Weather::new(random.fork());
+    let mut world = World::new(random, Simulator::clone(&linode), ApiServer::new(cluster.client().await?), weather)?;
+    world.size = arguments.nodes.into();
+    world.is_in_vpc = true;
+    let mut topics = topic::all(&mut world);
+
+    let mut launch = Launch::new(&cluster, &linode).env("LINODE_API_TOKEN_FILE", world.token_file());
+    for flag in topics.iter_mut().flat_map(|topic| topic.flags(&mut world)) {
+        launch = launch.arg(flag);
     }
-    let mut launch = Launch::new(&cluster, &linode);
     if let Some(binary) = arguments.binary {
         launch = launch.binary(binary);
     }
-    let replicas = Replicas::new(topics.iter().fold(launch, |launch, topic| topic.launch(launch)));
-    let weather = Weather::new(&linode, random.fork());
-    let mut run = Run { cluster, fleet, topics, watch, replicas, weather, started: Instant::now() };
-
-    let outcome = tokio::select! {
-        outcome = timeout(length + OVERTIME, run.all(length)) => outcome.context("out of time").flatten(),
-        violation = violation => Err(violation?),
+    let mut run = Run {
+        cluster,
+        world,
+        topics,
+        replicas: Replicas::new(launch),
+        started: Instant::now(),
+        deletions: 0,
+        removals: 0,
     };
+    let outcome = timeout(length + OVERTIME, run.all(length)).await.context("out of time").flatten();
     if outcome.is_err() {
         let path = repository_path("target").join(format!("faults-{seed}.log"));
         fs::create_dir_all(repository_path("target"))?;
-        fs::write(&path, format!("{}\n{}", run.fleet.journal(), run.replicas.logs()))?;
+        fs::write(&path, format!("{}\n{}", trace::finish().join("\n"), run.replicas.logs()))?;
         eprintln!("The changes and the controllers' logs are in {}", path.display());
     }
     outcome.with_context(|| format!("the fault run failed with --seed {seed}"))
 }
 
-struct Run<'a> {
+struct Run {
     cluster: Cluster,
-    fleet: Fleet<'a>,
-    topics: Vec<Box<dyn Topic + 'a>>,
-    watch: Watch,
+    world: World,
+    topics: Vec<Box<dyn Topic>>,
     replicas: Replicas,
-    weather: Weather<'a>,
     started: Instant,
+    /// Of Nodes, by the controller.
+    deletions: usize,
+    /// Of addresses from Nodes, by the controller.
+    removals: usize,
 }
 
-impl Run<'_> {
+impl Run {
     async fn all(&mut self, length: Duration) -> Result<()> {
-        self.fleet.populate(NODES).await?;
         self.converge().await?;
         let before = self.replicas.leader().await?.heap_mib()?;
-        self.say(format!("{NODES} Nodes have converged; Linode starts to fail"));
 
-        self.weather.storm();
+        self.set_weather("Converged; Linode starts to fail", &STORM);
+        for topic in &mut self.topics {
+            topic.begin(&mut self.world);
+            topic.may_miss_deletions();
+        }
         self.churn(length / 10).await?;
         self.say("The API server restarts");
         self.cluster.start_api_server().await?;
@@ -133,67 +158,102 @@ impl Run<'_> {
         // Early, so that one process lives through most of the churn and would show a leak.
         self.kill_leader_mid_write().await?;
         self.churn(length * 3 / 10).await?;
-        self.say("Linode is down");
-        self.weather.outage();
+        self.set_weather("Linode is down", &[Trouble::LinodeDown]);
         self.churn(length / 5).await?;
-        self.say("Linode is back, and still failing");
-        self.weather.storm();
-        self.churn(length * 3 / 10).await?;
+        self.set_weather("Linode is back and still failing, and the token is revoked", &STORM);
+        self.world.revoke_token();
+        self.churn(length / 10).await?;
+        self.world.mount_token()?;
+        self.churn(length / 5).await?;
 
-        self.weather.clear();
-        self.say("The faults end");
-        self.fleet.silence_dead().await?;
-        self.converge().await?;
-        self.say("Converged; the instances that were shut down boot");
-        self.fleet.boot_all().await?;
+        self.set_weather("The faults end", &[]);
         for topic in &mut self.topics {
-            topic.change_in_calm().await?;
+            topic.finish(&mut self.world);
         }
         self.converge().await?;
-        self.say("Converged");
-        self.conclude(before).await
+
+        let leader = self.replicas.leader().await?;
+        let (after, age) = (leader.heap_mib()?, leader.started.elapsed().as_secs());
+        let (requests, writes) = (self.world.linode.count(|_| true), self.world.linode.count(Request::is_write));
+        println!("\nLinode: {requests} requests, {writes} of them writes");
+        let lost = self.world.linode.count(|it| it.is_write() && it.status == 504);
+        println!(
+            "Checked: {} deleted Nodes, {} removed addresses, {lost} unanswered writes",
+            self.deletions, self.removals
+        );
+        ensure!(self.deletions > 0 && self.removals > 0 && lost > 0, "one of those never happened, and went unchecked");
+        println!("Memory: {before:.1} MiB of heap before the faults, {after:.1} MiB after, in a leader {age} s old");
+        ensure!(after - before <= MOST_GROWTH_MIB, "the leader's memory grew by more than {MOST_GROWTH_MIB} MiB");
+        println!("Passed.");
+        Ok(())
     }
 
-    fn say(&self, message: impl AsRef<str>) {
-        println!("{:>4} s  {}", self.started.elapsed().as_secs(), message.as_ref());
+    fn say(&self, message: &str) {
+        trace::note("RUN", message);
+        println!("{:>4} s  {message}", self.started.elapsed().as_secs());
+    }
+
+    fn set_weather(&self, message: &str, troubles: &[Trouble]) {
+        self.say(message);
+        self.world.weather.set(troubles.iter().copied().collect());
+    }
+
+    fn check(&mut self) -> Result<()> {
+        self.replicas.keep_running()?;
+        for write in topic::check_writes(&mut self.topics, &self.world)? {
+            let (Some(before), "nodes") = (&write.before, &*write.collection) else { continue };
+            let Some(after) = &write.after else {
+                self.deletions += 1;
+                continue;
+            };
+            for kind in ["InternalIP", "ExternalIP"] {
+                let kept = View(after).addresses(kind);
+                self.removals += View(before).addresses(kind).iter().filter(|it| !kept.contains(it)).count();
+            }
+        }
+        Ok(())
     }
 
     /// Makes a fixed number of changes, so that a slow machine runs the same ones.
     async fn churn(&mut self, length: Duration) -> Result<()> {
         let mut pace = interval(seconds(1) / CHANGES_A_SECOND);
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        for _ in 0..length.as_secs() {
-            for _ in 0..CHANGES_A_SECOND {
-                pace.tick().await;
-                self.replicas.keep_running()?;
-                self.fleet.change().await?;
-            }
-            for topic in &mut self.topics {
-                topic.change().await?;
-            }
+        for _ in 0..length.as_secs() * u64::from(CHANGES_A_SECOND) {
+            pace.tick().await;
+            self.check()?;
+            topic::act(&mut self.topics, &mut self.world);
         }
         Ok(())
+    }
+
+    /// Nodes that have had the first of the two writes that initialize them.
+    fn half_written(&self) -> Vec<u64> {
+        let nodes = self.world.cluster.list("nodes");
+        let is_half_written =
+            |node: &View| !node.is_initialized() && node.label("topology.kubernetes.io/region").is_some();
+        nodes.iter().map(|node| View(node)).filter(is_half_written).filter_map(View::machine).collect()
     }
 
     /// Freezes the leader at a first write, and kills it only if that caught it before a Node's second write.
     async fn kill_leader_mid_write(&mut self) -> Result<()> {
         for _ in 0..20 {
-            let leader = self.replicas.leader().await?;
-            let (earlier, first_write) = (self.fleet.half_written().await?, self.watch.next_first_write());
-            let freeze = async {
-                let _ = timeout(seconds(10), first_write).await;
-                leader.controller.signal(Signal::SIGSTOP)
-            };
-            tokio::try_join!(self.fleet.replace_wave(), freeze)?;
+            let earlier = self.half_written();
+            let is_caught = |run: &Self| run.half_written().iter().any(|id| !earlier.contains(id));
+            let leader = self.replicas.leader().await?.controller.pid();
+            let signal = |signal| kill(Pid::from_raw(leader.try_into()?), signal).context("signalling the leader");
+            self.topics[0].surge(&mut self.world);
+            let deadline = Instant::now() + seconds(10);
+            while !is_caught(self) && Instant::now() < deadline {
+                sleep(Duration::from_millis(2)).await;
+            }
+            signal(Signal::SIGSTOP)?;
             // Writes that were already sent still land.
             sleep(Duration::from_millis(300)).await;
-            let caught = self.fleet.half_written().await?.difference(&earlier).count();
-            if caught > 0 {
-                leader.kill().await?;
-                self.say(format!("The leader is killed with {caught} Nodes half written"));
-                return Ok(());
+            if is_caught(self) {
+                self.say("The leader is killed with a Node half written");
+                return signal(Signal::SIGKILL);
             }
-            leader.controller.signal(Signal::SIGCONT)?;
+            signal(Signal::SIGCONT)?;
         }
         bail!("the leader was never caught between the two writes of a Node")
     }
@@ -201,35 +261,19 @@ impl Run<'_> {
     async fn converge(&mut self) -> Result<()> {
         let deadline = Instant::now() + CONVERGENCE_LIMIT;
         loop {
-            self.replicas.keep_running()?;
-            let mut faults = self.watch.unsettled();
-            for topic in &mut self.topics {
-                faults.extend(topic.unsettled().await?);
+            self.check()?;
+            let mut faults =
+                Vec::from_iter(self.topics.iter().flat_map(|it| it.unsettled(&self.world)).map(|it| it.what));
+            let is_recent_poll = |it: &Request| it.is_event_poll() && it.status == 200 && it.at.elapsed() < seconds(12);
+            if self.world.linode.count(is_recent_poll) < 2 {
+                faults.push("the event feed is not polled".into());
             }
             if faults.is_empty() {
                 return Ok(());
             }
             let (count, first) = (faults.len(), faults[..faults.len().min(10)].join("\n"));
             ensure!(Instant::now() < deadline, "{count} things are wrong after {CONVERGENCE_LIMIT:?}:\n{first}");
-            sleep(Duration::from_millis(500)).await;
+            sleep(seconds(1)).await;
         }
-    }
-
-    async fn conclude(&mut self, before: f64) -> Result<()> {
-        let Totals { versions, removals, deletions } = self.watch.totals();
-        println!("\nChanges:  {}", self.fleet.summary());
-        println!("Linode:   {}", self.weather.summary());
-        println!("Checked:  {versions} versions of Nodes, {removals} removed addresses, {deletions} deleted Nodes");
-        for topic in &self.topics {
-            println!("{}", topic.conclude()?);
-        }
-        let leader = self.replicas.leader().await?;
-        let (after, age) = (leader.heap_mib()?, leader.started.elapsed().as_secs());
-        println!("Memory:   {before:.1} MiB of heap before the faults, {after:.1} MiB after, in a leader {age} s old");
-        ensure!(deletions > 0, "the controller deleted no Node, so deletion went unchecked");
-        ensure!(removals > 0, "the controller removed no address, so removal went unchecked");
-        ensure!(after - before <= MOST_GROWTH_MIB, "the leader's memory grew by more than {MOST_GROWTH_MIB} MiB");
-        println!("Passed.");
-        Ok(())
     }
 }

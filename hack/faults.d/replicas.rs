@@ -17,11 +17,6 @@ impl Replica {
     pub fn heap_mib(&self) -> Result<f64> {
         usage::memory_mib(self.controller.pid(), "RssAnon")
     }
-
-    pub async fn kill(&self) -> Result<()> {
-        self.controller.signal(Signal::SIGKILL)?;
-        self.controller.exited().await.map(drop)
-    }
 }
 
 pub struct Replicas {
@@ -35,6 +30,8 @@ impl Replicas {
         // Every wait is shorter than its default, so that each one runs out several times.
         let launch = launch.env("LINODE_REQUEST_TIMEOUT_SECONDS", "3").args(&[
             "--leader-elect=true",
+            // The base role has no right to the Go CCM's Lease, which these controllers make the default.
+            "--leader-elect-resource-name=linode-node-ccm",
             "--leader-elect-lease-duration=7s",
             "--leader-elect-renew-deadline=5s",
             "--leader-elect-retry-period=1s",

@@ -12,13 +12,10 @@ mod write;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::Value;
-pub use store::merged;
 use store::{Key, Store};
-pub use write::Write;
+pub use write::{Object, Write, merged};
 
 use crate::{support::Calendar, weather::Weather};
-
-pub type Object = Arc<Value>;
 
 #[derive(Clone)]
 pub struct ApiServer {
@@ -69,10 +66,15 @@ impl ApiServer {
 
     /// A JSON merge patch of any part, the status included. Does nothing if the object is gone.
     pub fn patch(&self, collection: &str, name: &str, patch: &Value) {
+        self.edit(collection, name, |_| patch.clone());
+    }
+
+    /// The same, with a patch that depends on the object.
+    pub fn edit(&self, collection: &str, name: &str, patch: impl Fn(&Value) -> Value) {
         let key = Key::new(collection, name);
         let mut store = self.store();
         if let Ok(before) = store.get(&key) {
-            store.update(&key, store::merged(&before, patch)).expect("the patch is valid");
+            store.update(&key, merged(&before, &patch(&before))).expect("the patch is valid");
         }
     }
 

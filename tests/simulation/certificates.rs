@@ -43,10 +43,11 @@ impl Topic for Certificates {
         if let Some(name) = world.random.choice(self.filed.keys()).filter(|_| world.chance(10)) {
             if is_pending(world, name) {
                 trace::note("CSR", format_args!("{name} is denied"));
-                world.cluster.patch(
+                let denial = json!({"status": {"conditions": [{"type": "Denied", "status": "True"}]}});
+                world.cluster.edit(
                     REQUESTS,
                     name,
-                    &json!({"status": {"conditions": [{"type": "Denied", "status": "True"}]}}),
+                    |it| if conditions(it).is_null() { denial.clone() } else { json!({}) },
                 );
             }
             return;

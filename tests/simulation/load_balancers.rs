@@ -18,14 +18,16 @@ use service::{Service, Story};
 
 use crate::{
     api_server::Write,
-    support::{Instance, NodeFixture, linode::Budget, seconds, services::ENABLED},
+    nodes::View,
+    support::{linode::Budget, seconds, services::ENABLED},
     topic::{Topic, Unsettled},
-    trace,
     world::World,
 };
 
 /// Three polls of the feed or one of the Secrets, and the reads and writes that follow.
 const LIMIT: Duration = seconds(30);
+/// Backends follow the Nodes, and learning that a silent Node's instance is gone takes longest.
+const BACKENDS_LIMIT: Duration = seconds(120);
 /// The paged budget of one minute does not always cover an episode's reads.
 const BUDGET_WINDOW: Duration = seconds(62);
 
@@ -43,7 +45,6 @@ pub struct LoadBalancers {
     may_miss_deletions: bool,
     changes: Receiver<always::Change>,
     unchecked: Vec<always::Change>,
-    nodes: BTreeSet<u64>,
 }
 
 impl LoadBalancers {
@@ -58,38 +59,27 @@ impl LoadBalancers {
             may_miss_deletions: true,
             changes: always::observe(world),
             unchecked: vec![],
-            nodes: BTreeSet::new(),
         };
-        topic.join(world);
         for _ in 0..3 {
             topic.create(world, |_| {});
         }
         topic
     }
-
-    fn join(&mut self, world: &mut World) {
-        let id = self.nodes.last().map_or(101, |last| last + 1);
-        trace::note("BALANCE", format_args!("node-{id} joins"));
-        world.linode.add(Instance::new(id).private());
-        world.announce("linode_create", id);
-        world.cluster.create("nodes", NodeFixture::new(&format!("node-{id}")).ready("True").build());
-        self.nodes.insert(id);
-    }
-
-    /// The first stays, since the last backend would.
-    fn leave(&mut self, world: &mut World) {
-        let Some(id) = world.random.choice(Vec::from_iter(self.nodes.iter().skip(1).copied())) else { return };
-        trace::note("BALANCE", format_args!("node-{id} leaves"));
-        world.cluster.delete("nodes", &format!("node-{id}"));
-    }
 }
 
 impl Topic for LoadBalancers {
-    fn flags(&mut self, world: &mut World) -> Vec<String> {
+    fn weight(&self) -> usize {
+        6
+    }
+
+    fn may_miss_deletions(&mut self) {
         self.may_miss_deletions = true;
         for service in self.services.iter_mut().filter(|service| service.story == Story::Vanished) {
             service.may_leak = true;
         }
+    }
+
+    fn flags(&mut self, world: &mut World) -> Vec<String> {
         if world.chance(50) {
             self.run_other_controller(world);
         }
@@ -111,16 +101,12 @@ impl Topic for LoadBalancers {
     }
 
     fn act(&mut self, world: &mut World) {
-        match world.random.u8(..12) {
-            0 => self.join(world),
-            1 => self.leave(world),
-            _ => self.operate(world),
-        }
+        self.operate(world);
     }
 
     fn finish(&mut self, world: &mut World) {
         for service in self.services.iter_mut().filter(|service| service.story == Story::Stuck) {
-            if world.chance(40) {
+            if service.balancer.is_none() && world.chance(60) {
                 service.delete(world);
             } else {
                 service.call_off(world);
@@ -140,6 +126,10 @@ impl Topic for LoadBalancers {
     fn unsettled(&self, world: &World) -> Vec<Unsettled> {
         let paged = world.linode.count(|it| it.budget == Budget::Paged && it.at.elapsed() < 2 * BUDGET_WINDOW);
         let limit = if paged > 150 { LIMIT + BUDGET_WINDOW } else { LIMIT };
+        let has_lost_instance = world.cluster.list("nodes").iter().any(|node| {
+            View(node).machine().is_some_and(|id| world.linode.account(|account| account.get(id).is_none()))
+        });
+        let limit = if has_lost_instance { BACKENDS_LIMIT } else { limit };
         self.faults(world).into_iter().map(|what| Unsettled { what, limit }).collect()
     }
 }

@@ -11,12 +11,14 @@ mod view;
 use anyhow::Result;
 pub use corrections::Corrections;
 use fleet::Fleet;
+pub use fleet::{WITNESS, foreign_range};
 use operations::Operation;
 use strum::VariantArray;
 pub use view::View;
 
 use crate::{
     api_server::Write,
+    support::linode::Purpose,
     topic::{Topic, Unsettled},
     weather::Trouble,
     world::World,
@@ -41,11 +43,21 @@ impl Topic for Nodes {
     fn flags(&mut self, world: &mut World) -> Vec<String> {
         let prefers_vlan = world.chance(30);
         self.fleet.prefer_vlan(prefers_vlan);
-        if prefers_vlan { vec!["--prefer-networks=vlan".into()] } else { vec![] }
+        let flags = [prefers_vlan.then_some("--prefer-networks=vlan"), world.is_in_vpc.then_some("--vpc-ids=7")];
+        flags.into_iter().flatten().map(String::from).collect()
+    }
+
+    fn weight(&self) -> usize {
+        5
     }
 
     fn begin(&mut self, world: &mut World) {
-        self.operations = (0..4).filter_map(|_| world.random.choice(Operation::VARIANTS).copied()).collect();
+        self.operations =
+            (0..world.size.clamp(4, 50)).filter_map(|_| world.random.choice(Operation::VARIANTS).copied()).collect();
+        // A VPC address that changes during a write of ranges rightly stops all routes, so it changes only now.
+        if world.is_in_vpc && world.chance(20) {
+            operations::readdress(&mut self.fleet, world, Purpose::Vpc);
+        }
         self.has_amnesia = world.weather.has(Trouble::Amnesia);
         if self.has_amnesia {
             operations::silence_one(&self.fleet, world);
@@ -59,6 +71,11 @@ impl Topic for Nodes {
             let operation = self.operations[world.random.usize(..self.operations.len())];
             operation.apply(&mut self.fleet, world);
         }
+    }
+
+    fn surge(&mut self, world: &mut World) {
+        Operation::Delete.apply(&mut self.fleet, world);
+        operations::join_at_once(&mut self.fleet, world, 4);
     }
 
     fn finish(&mut self, world: &mut World) {

@@ -1,4 +1,4 @@
-//! The pod network's topic: Nodes that come and go in a VPC with few blocks, while others edit its ranges.
+//! The pod network's topic: few blocks for the fleet's Nodes, in a VPC whose ranges others edit too.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,234 +11,185 @@ use serde_json::Value;
 
 use crate::{
     api_server::Write,
-    support::{Instance, Nic, NodeFixture, node::UNINITIALIZED_TAINT, seconds},
+    nodes::{View, foreign_range},
+    support::{Instance, Nic, linode::Purpose, seconds},
     topic::{Topic, Unsettled},
     trace,
     weather::Trouble,
     world::World,
 };
 
-/// Eight blocks, so that they run out and are used again.
-const CLUSTER_CIDR: &str = "10.7.128.0/21";
 /// Three polls of the feed, a paced survey, and the reads and writes that follow.
 const LIMIT: Duration = seconds(40);
+const FIRST_STRANGER: u64 = 5000;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Node,
-    /// Its Node was deleted under the present leader, which must remove the range.
-    Departed,
-    /// Its ranges may stay.
-    Stranded,
-    /// Its ranges must stay.
-    Stranger,
-}
-
-struct Machine {
-    role: Role,
-    /// The ranges that nobody may remove.
-    foreign: Vec<String>,
-}
-
-#[derive(Default)]
 pub struct PodNetwork {
-    machines: BTreeMap<u64, Machine>,
-    last_id: u64,
-    /// The API may call a live instance gone, or a new leader may not have listed the Nodes yet.
+    /// A few more than there are Nodes at first, so that they run out and are used again.
+    blocks: Vec<String>,
+    cluster_cidr: Ipv4Net,
+    /// The ranges that others have added, and nobody may remove, with their instances.
+    foreign: Vec<(u64, String)>,
+    /// Instances whose Nodes were deleted unseen, so that their ranges may stay.
+    stranded: BTreeSet<u64>,
+    /// In this episode the API may call a live instance gone, or a new leader may not have listed the Nodes yet.
     may_strand: bool,
 }
 
+/// The VPC interface of each instance that has one.
+fn nics(world: &World) -> BTreeMap<u64, Nic> {
+    let in_vpc = |it: &Instance| Some((it.id, it.nics.iter().find(|nic| nic.purpose == Purpose::Vpc)?.clone()));
+    world.linode.account(|account| account.instances().filter_map(in_vpc).collect())
+}
+
+/// Every range in the account, with the instance that has it.
+fn routed(nics: &BTreeMap<u64, Nic>) -> BTreeMap<&str, u64> {
+    nics.iter().flat_map(|(id, nic)| nic.ranges.iter().map(|range| (range.as_str(), *id))).collect()
+}
+
+fn pod_cidr(node: &Value) -> Option<&str> {
+    node["spec"]["podCIDRs"][0].as_str()
+}
+
+fn without_node(world: &World) -> BTreeSet<u64> {
+    let with_node = BTreeSet::from_iter(world.cluster.list("nodes").iter().filter_map(|node| View(node).machine()));
+    nics(world).into_keys().filter(|id| *id < FIRST_STRANGER && !with_node.contains(id)).collect()
+}
+
 impl PodNetwork {
-    pub fn new(world: &mut World) -> Self {
-        let mut topic = Self::default();
-        for _ in 0..world.random.u8(..5) {
-            topic.join(world);
-        }
-        topic
+    pub fn new(world: &World) -> Self {
+        let bits = u8::try_from(world.size.ilog2() + 1).expect("it is small");
+        let cluster_cidr = Ipv4Net::new_assert([10, 7, 128, 0].into(), 28 - bits);
+        let blocks = cluster_cidr.subnets(28).expect("it is wider").map(|block| block.to_string()).collect();
+        Self { blocks, cluster_cidr, foreign: vec![], stranded: BTreeSet::new(), may_strand: true }
     }
 
-    fn create(&mut self, world: &mut World, role: Role, foreign: Vec<String>) -> u64 {
-        self.last_id += 1;
-        let id = self.last_id;
-        let nic = Nic { ranges: foreign.clone(), ..Nic::vpc(&format!("10.7.0.{id}")).nat(&Instance::public_ipv4(id)) };
-        world.linode.add(Instance { linode_interfaces: world.random.bool(), ..Instance::new(id).nics([nic]) });
+    fn remove_route(&self, world: &mut World, added: Option<&str>) -> Option<u64> {
+        let nodes = world.cluster.list("nodes");
+        let machines = BTreeSet::from_iter(nodes.iter().filter_map(|node| View(node).machine()));
+        let id = world.random.choice(Vec::from_iter(nics(world).into_keys().filter(|id| machines.contains(id))))?;
+        trace::note("PODS", format_args!("someone removes the route of machine {id}, and adds {added:?}"));
+        world.linode.update(id, |instance| {
+            for nic in instance.nics.iter_mut().filter(|nic| nic.purpose == Purpose::Vpc) {
+                nic.ranges.retain(|range| !self.blocks.contains(range));
+                nic.ranges.extend(added.map(String::from));
+            }
+        });
+        world.announce("linode_config_update", id);
+        Some(id)
+    }
+
+    /// It may be a block that a Node has just been given.
+    fn stranger_takes_block(&mut self, world: &mut World) -> Option<()> {
+        let nics = nics(world);
+        let routed = routed(&nics);
+        let block =
+            world.random.choice(Vec::from_iter(self.blocks.iter().filter(|it| !routed.contains_key(&***it))))?;
+        let id = FIRST_STRANGER + self.foreign.len() as u64;
+        trace::note("PODS", format_args!("stranger {id} takes {block}"));
+        let nic = Nic::vpc(&Instance::nth_address([10, 7, 0, 0], id)).range(&foreign_range(id)).range(block);
+        world.linode.add(Instance::new(id).nics([Nic::public(), nic]));
         world.announce("linode_create", id);
-        self.machines.insert(id, Machine { role, foreign });
-        id
-    }
-
-    fn join(&mut self, world: &mut World) {
-        let foreign = Vec::from_iter(world.random.bool().then(|| format!("10.7.64.{}/32", self.last_id)));
-        let id = self.create(world, Role::Node, foreign);
-        trace::note("PODS", format_args!("node-{id} joins"));
-        world.cluster.create("nodes", NodeFixture::new(&name(id)).ready("True").build());
-    }
-
-    fn pick(&self, world: &mut World, wanted: impl Fn(Role) -> bool) -> Option<u64> {
-        let ids: Vec<_> = self.machines.iter().filter(|(_, it)| wanted(it.role)).map(|(id, _)| *id).collect();
-        world.random.choice(ids)
-    }
-
-    fn delete_node(&mut self, world: &mut World) -> Option<()> {
-        let id = self.pick(world, |role| role == Role::Node)?;
-        trace::note("PODS", format_args!("node-{id} is deleted, and its instance stays"));
-        world.cluster.delete("nodes", &name(id));
-        self.machines.get_mut(&id)?.role = if self.may_strand { Role::Stranded } else { Role::Departed };
+        self.foreign.push((id, block.clone()));
         Some(())
     }
 
-    fn destroy(&mut self, world: &mut World) -> Option<()> {
-        let id = self.pick(world, |_| true)?;
-        trace::note("PODS", format_args!("instance {id} and its Node are deleted"));
-        self.machines.remove(&id);
-        world.cluster.delete("nodes", &name(id));
+    fn stranger_goes(world: &mut World) -> Option<()> {
+        let id = world.random.choice(Vec::from_iter(nics(world).into_keys().filter(|id| *id >= FIRST_STRANGER)))?;
+        trace::note("PODS", format_args!("stranger {id} is deleted"));
         world.linode.remove(id);
         world.announce("linode_delete", id);
         Some(())
     }
 
-    fn remove_route(&self, world: &mut World, id: u64) {
-        trace::note("PODS", format_args!("someone removes the route of node-{id}"));
-        world.linode.update(id, |instance| instance.nics[0].ranges.clone_from(&self.machines[&id].foreign));
-        world.announce("linode_config_update", id);
-    }
-
-    /// It may be a block that a Node has just been given.
-    fn stranger_takes_block(&mut self, world: &mut World) -> Option<()> {
-        let routed = routed(world);
-        let unrouted: Vec<_> = blocks().filter(|block| !routed.contains_key(block)).collect();
-        let block = world.random.choice(unrouted)?;
-        let id = self.create(world, Role::Stranger, vec![block.clone()]);
-        trace::note("PODS", format_args!("stranger {id} takes {block}"));
-        Some(())
-    }
-
-    fn strand_departed(&mut self) {
-        self.may_strand = true;
-        for machine in self.machines.values_mut().filter(|machine| machine.role == Role::Departed) {
-            machine.role = Role::Stranded;
-        }
-    }
-
-    fn check_interfaces(&self, world: &World) -> Result<()> {
-        for (id, machine) in &self.machines {
-            let nic = nic(world, *id);
-            ensure!(nic.nat == Some(Instance::public_ipv4(*id)), "instance {id} has lost its NAT");
-            let is_whole = machine.foreign.iter().all(|range| nic.ranges.contains(range));
-            ensure!(is_whole, "instance {id} has {:?}, and so has lost one of {:?}", nic.ranges, machine.foreign);
-        }
-        Ok(())
-    }
-
-    fn check_machine(world: &World, id: u64, machine: &Machine) -> Result<()> {
-        let mut ours = nic(world, id).ranges;
-        ours.retain(|range| !machine.foreign.contains(range));
-        ensure!(machine.role != Role::Departed || ours.is_empty(), "instance {id} still has {ours:?}");
-        let Some(node) = world.cluster.get("nodes", &name(id)) else { return Ok(()) };
-        ensure!(!node["spec"]["taints"].to_string().contains(UNINITIALIZED_TAINT), "node-{id} is not initialized");
-
-        let routed = routed(world);
-        let Some(block) = pod_cidr(&node) else {
-            let given: BTreeSet<_> = world.cluster.list("nodes").iter().filter_map(|node| pod_cidr(node)).collect();
-            let free = blocks().find(|block| !given.contains(block) && !routed.contains_key(block));
-            ensure!(free.is_none(), "node-{id} has no block, although {free:?} is free");
+    fn check_node(&self, node: View, nic: &Nic, routed: &BTreeMap<&str, u64>, free: Option<&String>) -> Result<()> {
+        let Some(block) = pod_cidr(node.0) else {
+            ensure!(free.is_none(), "has no block, although {free:?} is free");
             return Ok(());
         };
-        let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-        let status = conditions.find(|it| it["type"] == "NetworkUnavailable").and_then(|it| it["status"].as_str());
-        let is_blocked = routed.get(&block).is_some_and(|holder| *holder != id);
-        ensure!(is_blocked || ours == [block.clone()], "node-{id} has {block}, and its instance {ours:?}");
-        ensure!(
-            status == Some(if is_blocked { "True" } else { "False" }),
-            "node-{id} has NetworkUnavailable {status:?}"
-        );
+        let ours = Vec::from_iter(nic.ranges.iter().filter(|range| self.blocks.contains(range)));
+        let is_blocked = routed.get(block).is_some_and(|holder| Some(*holder) != node.machine());
+        ensure!(is_blocked || ours == [block], "has {block}, and its instance {ours:?}");
+        let status = node.condition("NetworkUnavailable");
+        ensure!(status == if is_blocked { "True" } else { "False" }, "has NetworkUnavailable {status:?}");
         Ok(())
     }
 }
 
 impl Topic for PodNetwork {
     fn flags(&mut self, _: &mut World) -> Vec<String> {
-        self.strand_departed();
-        let flags = "--enable-route-controller --allocate-node-cidrs --disable-ipv6-node-cidr-allocation --vpc-ids=7";
-        flags.split(' ').map(String::from).chain([format!("--cluster-cidr={CLUSTER_CIDR}")]).collect()
+        let flags = "--enable-route-controller --allocate-node-cidrs --disable-ipv6-node-cidr-allocation \
+                     --node-cidr-mask-size-ipv4=28";
+        flags.split(' ').map(String::from).chain([format!("--cluster-cidr={}", self.cluster_cidr)]).collect()
+    }
+
+    fn may_miss_deletions(&mut self) {
+        self.may_strand = true;
     }
 
     /// All is settled now, so no PUT is on its way that could undo a range which is added here.
     fn begin(&mut self, world: &mut World) {
-        self.may_strand = false;
-        if world.weather.has(Trouble::Amnesia) {
-            self.strand_departed();
+        if self.may_strand {
+            self.stranded = without_node(world);
         }
-        if let Some(id) = self.pick(world, |role| role == Role::Node) {
-            let foreign = &mut self.machines.get_mut(&id).expect("it was picked").foreign;
-            foreign.push(format!("10.7.{}.{id}/32", 65 + foreign.len()));
-            self.remove_route(world, id);
+        self.may_strand = world.weather.has(Trouble::Amnesia);
+        let range = format!("10.7.100.{}/32", self.foreign.len());
+        if let Some(id) = self.remove_route(world, Some(&range)) {
+            self.foreign.push((id, range));
         }
     }
 
     fn act(&mut self, world: &mut World) {
-        match world.random.u8(..10) {
-            0..4 => {
-                for _ in 0..world.random.u8(1..=3) {
-                    self.join(world);
-                }
-            }
-            4 | 5 => drop(self.delete_node(world)),
-            6 | 7 => drop(self.destroy(world)),
-            8 => drop(self.stranger_takes_block(world)),
-            _ => {
-                if let Some(id) = self.pick(world, |role| role == Role::Node) {
-                    self.remove_route(world, id);
-                }
-            }
+        match world.random.u8(..5) {
+            0 => _ = self.stranger_takes_block(world),
+            1 => _ = Self::stranger_goes(world),
+            _ => _ = self.remove_route(world, None),
         }
     }
 
-    fn check_write(&mut self, world: &World, write: &Write) -> Result<()> {
-        let mut given = BTreeSet::new();
-        for block in write.all.iter().filter_map(|node| pod_cidr(node)) {
-            ensure!(given.insert(block.clone()), "two Nodes have {block}");
+    fn check_write(&mut self, _: &World, write: &Write) -> Result<()> {
+        let (Some(before), Some(after), "nodes") = (&write.before, &write.after, &*write.collection) else {
+            return Ok(());
+        };
+        if let Some(block) = pod_cidr(after).filter(|_| pod_cidr(before).is_none()) {
+            let holders = write.all.iter().filter(|node| pod_cidr(node) == Some(block));
+            ensure!(holders.count() == 1, "two Nodes have {block}");
         }
-        let is_new = |node: &Value| node["spec"]["taints"].to_string().contains(UNINITIALIZED_TAINT);
-        if let (Some(before), Some(after)) = (&write.before, &write.after)
-            && is_new(before)
-            && !is_new(after)
-        {
-            let conditions = after["status"]["conditions"].to_string();
-            ensure!(conditions.contains("NoRouteCreated"), "{} takes pods before it has a route", write.name);
+        if !View(before).is_initialized() && View(after).is_initialized() {
+            ensure!(View(after).condition("NetworkUnavailable") == "True", "it takes pods before it has a route");
         }
-        self.check_interfaces(world)
+        Ok(())
+    }
+
+    fn check_account(&mut self, world: &World) -> Result<()> {
+        world.linode.account(|account| {
+            for instance in account.instances() {
+                let Some(nic) = instance.nics.iter().find(|nic| nic.purpose == Purpose::Vpc) else { continue };
+                let id = instance.id;
+                ensure!(instance.nics.len() > 1 || nic.nat.is_some(), "instance {id} has lost its NAT");
+                let mut added = self.foreign.iter().filter(|(holder, _)| *holder == id).map(|(_, range)| range);
+                let is_whole = nic.ranges.contains(&foreign_range(id)) && added.all(|it| nic.ranges.contains(it));
+                ensure!(is_whole, "instance {id} has lost a foreign range, and has {:?}", nic.ranges);
+            }
+            Ok(())
+        })
     }
 
     fn unsettled(&self, world: &World) -> Vec<Unsettled> {
-        let machines = self.machines.iter().map(|(id, machine)| Self::check_machine(world, *id, machine));
-        let errors = machines.chain([self.check_interfaces(world)]).filter_map(Result::err);
-        errors.map(|error| Unsettled { what: error.to_string(), limit: LIMIT }).collect()
+        let (nics, nodes) = (nics(world), world.cluster.list("nodes"));
+        let routed = routed(&nics);
+        let given = BTreeSet::from_iter(nodes.iter().filter_map(|node| pod_cidr(node)));
+        let free = self.blocks.iter().find(|block| !given.contains(&***block) && !routed.contains_key(&***block));
+        let mut faults = vec![];
+        for node in nodes.iter().map(|node| View(node)).filter(|node| node.is_initialized()) {
+            let runs = |id: &u64| world.linode.account(|it| it.get(*id).is_some_and(|it| it.status == "running"));
+            let Some(id) = node.machine().filter(runs) else { continue };
+            let fault = self.check_node(node, &nics[&id], &routed, free).err();
+            faults.extend(fault.map(|fault| format!("the Node of machine {id} {fault}")));
+        }
+        for id in without_node(world).difference(&self.stranded).filter(|_| !self.may_strand) {
+            let left = nics[id].ranges.iter().find(|range| self.blocks.contains(range));
+            faults.extend(left.map(|range| format!("instance {id} has no Node, and still has {range}")));
+        }
+        faults.into_iter().map(|what| Unsettled { what, limit: LIMIT }).collect()
     }
-}
-
-fn name(id: u64) -> String {
-    format!("node-{id}")
-}
-
-fn pod_cidr(node: &Value) -> Option<String> {
-    node["spec"]["podCIDRs"][0].as_str().map(String::from)
-}
-
-fn blocks() -> impl Iterator<Item = String> {
-    let cluster: Ipv4Net = CLUSTER_CIDR.parse().expect("it is a CIDR");
-    cluster.subnets(24).expect("it is wider").map(|block| block.to_string())
-}
-
-fn nic(world: &World, id: u64) -> Nic {
-    world.linode.account(|account| account.get(id).expect("a machine has an instance").nics[0].clone())
-}
-
-/// Every range in the account, with the instance that has it.
-fn routed(world: &World) -> BTreeMap<String, u64> {
-    world.linode.account(|account| {
-        let ranges_of =
-            |instance: &Instance| instance.nics[0].ranges.clone().into_iter().zip(std::iter::repeat(instance.id));
-        account.instances().flat_map(ranges_of).collect()
-    })
 }

@@ -3,18 +3,24 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
+use k8s_openapi::jiff::Timestamp;
 use strum::VariantArray;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
+    api_server::ApiServer,
     leader::Term,
     support::{
+        Calendar,
+        linode::Simulator,
         linode::{Budget, Request},
         seconds,
     },
-    topic::{Topic, Topics},
+    topic::{self, Topic},
     trace,
-    weather::{BACKOFF, Trouble},
+    transport::Link,
+    weather::{BACKOFF, Trouble, Weather},
     world::World,
 };
 
@@ -28,7 +34,10 @@ const LEASE_DURATION: Duration = seconds(15);
 const ROTATION: Duration = seconds(20);
 const POLLS_AT_LEAST_EVERY: Duration = seconds(15);
 
+pub type Topics = fn(&mut World) -> Vec<Box<dyn Topic>>;
+
 pub struct Run {
+    calendar: Calendar,
     world: World,
     topics: Vec<Box<dyn Topic>>,
     term: Option<Term>,
@@ -41,7 +50,12 @@ pub struct Run {
 
 impl Run {
     pub fn new(seed: u64, topics: Topics) -> Result<Self> {
-        let mut world = World::new(seed)?;
+        let mut random = Rng::with_seed(seed);
+        // Today, as the controllers' wall clock says; on a whole second, so that dates round alike in every run.
+        let calendar = Calendar::starting_at(Timestamp::from_second(Timestamp::now().as_second())?);
+        let weather = Weather::new(random.fork());
+        let cluster = ApiServer::new(calendar, weather.clone());
+        let mut world = World::new(random, Simulator::new(calendar), cluster, weather)?;
         let oddity = world.random.usize(..12);
         if oddity == 2 {
             world.strip_rate_limit_headers();
@@ -55,6 +69,7 @@ impl Run {
         }
         let topics = topics(&mut world);
         Ok(Self {
+            calendar,
             world,
             topics,
             term: None,
@@ -72,7 +87,7 @@ impl Run {
             let outcome = self.episode(&troubles).await;
             outcome.with_context(|| format!("episode {episode}, {troubles:?}"))?;
         }
-        self.rest().await
+        if self.topics.iter().all(|topic| topic.has_one_outcome()) { self.rest().await } else { Ok(()) }
     }
 
     /// Neither time nor a new leader is a reason to write.
@@ -120,7 +135,7 @@ impl Run {
             self.world.linode.spend(Budget::Paged, 200 - self.world.random.u32(..6));
         }
         let is_long = self.world.chance(15);
-        for _ in 0..self.world.random.u8(2..=8) {
+        for _ in 0..self.world.random.u8(3..=10) {
             self.step(if is_long { 30_000 } else { 4_000 }).await?;
         }
         if troubles.contains(&Trouble::Amnesia) && self.world.chance(70) {
@@ -163,12 +178,21 @@ impl Run {
     /// One operation, and a pause that is often short enough for the next to meet its effects.
     async fn step(&mut self, longest_pause_ms: u64) -> Result<()> {
         match self.world.random.u8(..100) {
-            0..4 => self.change_leader().await?,
+            0..3 => self.change_leader().await?,
+            3 => {
+                // About as long as the reads take that come before a new Node's first write.
+                self.topics[0].surge(&mut self.world);
+                let pause = Duration::from_millis(self.world.random.u64(50..400));
+                self.pass(pause).await?;
+                self.change_leader().await?;
+            }
             4..9 => self.rotate_token()?,
             9..14 => self.world.deliver_late_events(),
             _ => {
-                let topic = self.world.random.usize(..self.topics.len());
-                self.topics[topic].act(&mut self.world);
+                // Several at one moment meet each other in the controllers' queues.
+                for _ in 0..self.world.random.u8(1..=2) {
+                    topic::act(&mut self.topics, &mut self.world);
+                }
             }
         }
         let longest = [100, longest_pause_ms, longest_pause_ms][self.world.random.usize(..3)];
@@ -177,7 +201,7 @@ impl Run {
     }
 
     fn rotate_token(&mut self) -> Result<()> {
-        self.world.linode.configure(|settings| settings.token.push('x'));
+        self.world.revoke_token();
         if self.world.chance(70) {
             trace::note("TOKEN", "is replaced");
             return self.world.mount_token();
@@ -201,6 +225,7 @@ impl Run {
         self.allow(gap);
         self.flags = vec![format!("--node-status-update-frequency={}s", self.world.refresh_interval.as_secs())];
         for topic in &mut self.topics {
+            topic.may_miss_deletions();
             self.flags.extend(topic.flags(&mut self.world));
         }
         self.start_term(gap);
@@ -208,7 +233,15 @@ impl Run {
     }
 
     fn start_term(&mut self, after: Duration) {
-        self.term = Some(Term::start(after, self.flags.clone(), self.world.token_file(), self.world.link()));
+        let World { linode, cluster, weather, .. } = &self.world;
+        let link = Link {
+            linode: linode.clone(),
+            cluster: cluster.clone(),
+            weather: weather.clone(),
+            calendar: self.calendar,
+        };
+        self.has_learned_low_limit = false;
+        self.term = Some(Term::start(after, self.flags.clone(), self.world.token_file(), link));
     }
 
     async fn pass(&mut self, time: Duration) -> Result<()> {
@@ -221,12 +254,7 @@ impl Run {
     }
 
     fn check_writes(&mut self) -> Result<()> {
-        for write in self.world.cluster.take_writes() {
-            for topic in &mut self.topics {
-                topic.check_write(&self.world, &write).with_context(|| write.to_string())?;
-            }
-        }
-        self.topics.iter_mut().try_for_each(|topic| topic.check_account(&self.world))
+        topic::check_writes(&mut self.topics, &self.world).map(drop)
     }
 
     async fn settle(&mut self) -> Result<()> {

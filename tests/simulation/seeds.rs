@@ -10,7 +10,10 @@ use std::{
 
 use tokio::runtime::{Builder, LocalOptions};
 
-use crate::{run::Run, topic::Topics, trace};
+use crate::{
+    run::{Run, Topics},
+    trace,
+};
 
 /// Real time. A paused clock stands still for as long as any task is busy, so a busy loop would never end.
 const STUCK_AFTER: Duration = Duration::from_secs(300);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api_server::Write,
-    nodes::View,
+    nodes::{View, WITNESS},
     support::seconds,
     topic::{Topic, Unsettled},
     trace,
@@ -17,7 +17,7 @@ use crate::{
 const CLASS: &str = "node.k8s.linode.com/node-addresses";
 const ADDRESS_TYPE: &str = "node.k8s.linode.com/address-type";
 const NODE_SELECTOR: &str = "node.k8s.linode.com/node-selector";
-const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 
 #[derive(Default)]
@@ -61,16 +61,18 @@ impl Topic for ServiceAddresses {
                 change(world, "services", &format!("default/{name}"), &spoiled);
             }
             2..4 => {
-                let wishes = random_wishes(world);
+                let wishes = random_wishes(world, name);
                 change(world, "services", &format!("default/{name}"), &wishes);
             }
             4..7 => replace_slice(world, name, &nodes),
             _ => {
+                let node = nodes[world.random.usize(..nodes.len())].as_str().unwrap_or_default();
+                // A NodeBalancer rightly keeps its last backend.
+                let may_be_excluded = node != format!("node-{WITNESS}");
                 let labels = json!({
                     "pool": world.chance(50).then_some("edge"),
-                    EXCLUDED: ([None, None, Some(""), Some("false")][world.random.usize(..4)]),
+                    EXCLUDED: ([None, None, Some(""), Some("false")][world.random.usize(..4)]).filter(|_| may_be_excluded),
                 });
-                let node = nodes[world.random.usize(..nodes.len())].as_str().unwrap_or_default();
                 change(world, "nodes", node, &json!({"metadata": {"labels": labels}}));
             }
         }
@@ -80,7 +82,7 @@ impl Topic for ServiceAddresses {
         let (Some(before), Some(after)) = (&write.before, &write.after) else { return Ok(()) };
         if write.collection == "nodes" {
             self.learn(View(after));
-        } else if write.collection == "services" {
+        } else if write.collection == "services" && NAMES.iter().any(|it| before["metadata"]["name"] == *it) {
             ensure!(before["spec"]["loadBalancerClass"] == CLASS, "it is not of our class");
             ensure!(address_type(before).is_some(), "its annotation is unreadable");
             ensure!(listed(after).iter().all(|ip| self.known.contains(*ip)), "no Node had all of {:?}", listed(after));
@@ -119,20 +121,24 @@ fn replace_service(world: &mut World, name: &str) {
     trace::note("SERVICES", format_args!("{name} is created with the class {class}"));
     let key = format!("default/{name}");
     world.cluster.delete("services", &key);
-    let spec = json!({"type": "LoadBalancer", "loadBalancerClass": class, "ipFamilies": ["IPv4"]});
+    let spec = json!({"type": "LoadBalancer", "loadBalancerClass": class, "ipFamilies": ["IPv4"],
+ "ports": [{"port": 80}], "allocateLoadBalancerNodePorts": false});
     let metadata = json!({"namespace": "default", "name": name});
     world
         .cluster
         .create("services", json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}));
-    let wishes = random_wishes(world);
+    let wishes = random_wishes(world, name);
     change(world, "services", &key, &wishes);
 }
 
-fn random_wishes(world: &mut World) -> Value {
+fn random_wishes(world: &mut World, name: &str) -> Value {
     let kind = [None, None, Some("InternalIP"), Some("InternalIP"), Some("Public")][world.random.usize(..5)];
+    let is_local = world.chance(50);
+    // A real server would pick one, perhaps among those that the other topic's Services ask for.
+    let check_port = NAMES.iter().position(|it| *it == name).filter(|_| is_local).map(|index| 32_500 + index);
     json!({
         "metadata": {"annotations": {ADDRESS_TYPE: kind, NODE_SELECTOR: world.chance(30).then_some("pool=edge")}},
-        "spec": {"externalTrafficPolicy": if world.chance(50) { "Local" } else { "Cluster" }},
+        "spec": {"externalTrafficPolicy": if is_local { "Local" } else { "Cluster" }, "healthCheckNodePort": check_port},
     })
 }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use futures::future::LocalBoxFuture;
 use linode_node_ccm::embedded::{self, Transport, TransportError};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::{
     api_server::ApiServer,
     support::{
-        Calendar, Fault,
-        linode::{Budget, Reply, Request, Simulator},
+        Calendar,
+        linode::{Reply, Simulator},
         seconds,
     },
     trace,
@@ -97,41 +97,4 @@ impl Link {
             }
         }
     }
-}
-
-/// The simulator's fault hook.
-pub fn fault(weather: &Weather, request: &Request) -> Option<Fault> {
-    if weather.has(Trouble::LinodeDown) || (request.is_event_poll() && weather.has(Trouble::FeedDown)) {
-        return Some(Fault::html(504));
-    }
-    if weather.strikes(Trouble::LinodeErrors, 40) {
-        return Some(match weather.below(12) {
-            0 => Fault::hang(),
-            1 => Fault::throttled(2),
-            2 | 3 => Fault::CutOff,
-            4 | 5 => Fault::html(404),
-            6 | 7 => Fault::ReplyLost,
-            8 => Fault::Header("X-Maintenance-Mode", "on"),
-            _ => Fault::status(500, "Please try again"),
-        });
-    }
-    let is_about_balancers = ["/nodebalancers", "/networking/firewalls"].iter().any(|it| request.path.starts_with(it));
-    if weather.has(Trouble::Amnesia) && is_about_balancers {
-        let is_listing = request.budget == Budget::Paged && !request.route.contains('{');
-        return Some(if is_listing { empty_page() } else { Fault::status(404, "Not found") });
-    }
-    let is_about_instances =
-        ["/linode/", "/networking/vlans", "/vpcs/ip"].iter().any(|start| request.path.starts_with(start));
-    if weather.has(Trouble::Amnesia) && is_about_instances {
-        return Some(if request.budget == Budget::Paged && request.instance().is_none() {
-            empty_page()
-        } else {
-            Fault::status(404, "Not found")
-        });
-    }
-    None
-}
-
-fn empty_page() -> Fault {
-    Fault::body(json!({"data": [], "page": 1, "pages": 1, "results": 0}))
 }

@@ -7,8 +7,13 @@ use std::{
 };
 
 use fastrand::Rng;
+use serde_json::json;
 
-use crate::support::seconds;
+use crate::support::{
+    Fault,
+    linode::{Budget, Request},
+    seconds,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
 pub enum Trouble {
@@ -96,6 +101,32 @@ impl Weather {
 
     pub fn below(&self, bound: u64) -> u64 {
         self.state().random.u64(..bound)
+    }
+
+    /// What becomes of a request to Linode.
+    pub fn fault(&self, request: &Request) -> Option<Fault> {
+        if self.has(Trouble::LinodeDown) || (request.is_event_poll() && self.has(Trouble::FeedDown)) {
+            return Some(Fault::html(504));
+        }
+        if self.strikes(Trouble::LinodeErrors, 40) {
+            return Some(match self.below(12) {
+                0 => Fault::hang(),
+                1 => Fault::throttled(2),
+                2 | 3 => Fault::CutOff,
+                4 | 5 => Fault::html(404),
+                6 | 7 => Fault::ReplyLost,
+                8 => Fault::Header("X-Maintenance-Mode", "on"),
+                _ => Fault::status(500, "Please try again"),
+            });
+        }
+        let forgotten = ["/nodebalancers", "/networking/firewalls", "/linode/", "/networking/vlans", "/vpcs/ip"];
+        if !self.has(Trouble::Amnesia) || !forgotten.iter().any(|start| request.path.starts_with(start)) {
+            return None;
+        }
+        if request.budget == Budget::Paged && (request.path.starts_with("/vpcs") || !request.route.contains('{')) {
+            return Some(Fault::body(json!({"data": [], "page": 1, "pages": 1, "results": 0})));
+        }
+        Some(Fault::status(404, "Not found"))
     }
 
     /// One way of a request: up to 40 ms, or often up to `slow` while the trouble is in force.

@@ -4,15 +4,13 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use fastrand::Rng;
-use k8s_openapi::jiff::Timestamp;
 use tempfile::TempDir;
 use tokio::time::Instant;
 
 use crate::{
     api_server::ApiServer,
-    support::{Calendar, Fault, linode::Simulator, seconds},
+    support::{Fault, linode::Simulator, seconds},
     trace,
-    transport::{self, Link},
     weather::{Trouble, Weather},
 };
 
@@ -25,7 +23,10 @@ pub struct World {
     pub linode: Simulator,
     pub cluster: ApiServer,
     pub weather: Weather,
-    pub calendar: Calendar,
+    /// How many machines there are at first.
+    pub size: usize,
+    /// Routes need every Node in one VPC. Without that, there are more kinds of machine.
+    pub is_in_vpc: bool,
     /// The value of `--node-status-update-frequency`.
     pub refresh_interval: Duration,
     /// As (action, instance).
@@ -36,16 +37,13 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Result<Self> {
-        let mut random = Rng::with_seed(seed);
-        // Today, as the controllers' wall clock says; on a whole second, so that dates round alike in every run.
-        let calendar = Calendar::starting_at(Timestamp::from_second(Timestamp::now().as_second())?);
-        let weather = Weather::new(random.fork());
-        let linode = Simulator::new(calendar);
+    pub fn new(mut random: Rng, linode: Simulator, cluster: ApiServer, weather: Weather) -> Result<Self> {
         let for_linode = weather.clone();
-        linode.fail(move |request| transport::fault(&for_linode, request));
+        linode.fail(move |request| for_linode.fault(request));
         let world = Self {
-            cluster: ApiServer::new(calendar, weather.clone()),
+            cluster,
+            size: random.usize(4..=7),
+            is_in_vpc: random.u8(..3) > 0,
             refresh_interval: seconds(if random.u8(..4) == 0 { 60 } else { 300 }),
             late_events: vec![],
             last_flood: None,
@@ -53,7 +51,6 @@ impl World {
             random,
             linode,
             weather,
-            calendar,
         };
         world.mount_token()?;
         Ok(world)
@@ -65,18 +62,13 @@ impl World {
         self.linode.configure(|settings| settings.reports_limits = false);
         let weather = self.weather.clone();
         let is_throttling = |fault: &Fault| matches!(fault, Fault::Reply(reply) if reply.status == 429);
-        self.linode.fail(move |request| transport::fault(&weather, request).filter(|fault| !is_throttling(fault)));
+        self.linode.fail(move |request| weather.fault(request).filter(|fault| !is_throttling(fault)));
     }
 
     pub fn reports_limits(&self) -> bool {
         let mut reports_limits = false;
         self.linode.configure(|settings| reports_limits = settings.reports_limits);
         reports_limits
-    }
-
-    pub fn link(&self) -> Link {
-        let Self { linode, cluster, weather, calendar, .. } = self;
-        Link { linode: linode.clone(), cluster: cluster.clone(), weather: weather.clone(), calendar: *calendar }
     }
 
     pub fn chance(&mut self, percent: u8) -> bool {
@@ -92,6 +84,10 @@ impl World {
 
     pub fn token_file(&self) -> PathBuf {
         self.secret.path().join("token")
+    }
+
+    pub fn revoke_token(&self) {
+        self.linode.configure(|settings| settings.token.push('x'));
     }
 
     /// Puts the token that Linode accepts now in the controllers' file.

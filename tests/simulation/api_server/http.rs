@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    ApiServer, Object, Write,
-    store::{Key, Refusal, merged},
+    ApiServer, Object, Write, merged,
+    store::{Key, Refusal},
 };
 use crate::{support::seconds, trace, weather::Trouble};
 

@@ -142,17 +142,3 @@ fn check_preconditions(object: &Value, given: &Value) -> Result<(), Refusal> {
     let holds = |field: &&str| given[field].is_null() || given[field] == object["metadata"][field];
     if ["uid", "resourceVersion"].iter().all(holds) { Ok(()) } else { Err(Refusal::CONFLICT) }
 }
-
-/// The result of a JSON merge patch (RFC 7386).
-pub fn merged(target: &Value, patch: &Value) -> Value {
-    let Value::Object(changes) = patch else { return patch.clone() };
-    let mut result = target.as_object().cloned().unwrap_or_default();
-    for (key, change) in changes {
-        if change.is_null() {
-            result.remove(key);
-        } else {
-            result.insert(key.clone(), merged(&target[key], change));
-        }
-    }
-    result.into()
-}

@@ -1,10 +1,11 @@
 //! A write of the controllers, as the invariants and the trace see it.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
+use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Object;
+pub type Object = Arc<Value>;
 
 pub struct Write {
     pub at: Instant,
@@ -27,4 +28,18 @@ impl fmt::Display for Write {
             None => write!(formatter, "the deletion of {collection}/{name}"),
         }
     }
+}
+
+/// The result of a JSON merge patch (RFC 7386).
+pub fn merged(target: &Value, patch: &Value) -> Value {
+    let Value::Object(changes) = patch else { return patch.clone() };
+    let mut result = target.as_object().cloned().unwrap_or_default();
+    for (key, change) in changes {
+        if change.is_null() {
+            result.remove(key);
+        } else {
+            result.insert(key.clone(), merged(&target[key], change));
+        }
+    }
+    result.into()
 }

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     nodes::View,
+    service_addresses::EXCLUDED,
     support::{
         linode::{Account, Purpose, balancing::Balancer},
         services::FINALIZER,
@@ -50,9 +51,11 @@ impl LoadBalancers {
                 ensure!(is_clean, "{id} was the target of a move, and still has our backends or firewall");
             }
         }
-        for id in account.firewalls.keys() {
+        for (id, firewall) in &account.firewalls {
             let is_attached = account.balancers.values().any(|balancer| balancer.firewall == Some(*id));
-            let may_leak = self.services.iter().any(|service| service.may_leak);
+            let label = firewall["label"].as_str().unwrap_or_default();
+            let may_be_its = |service: &Service| label.ends_with(&service.digits) || !label.starts_with("ccm");
+            let may_leak = self.services.iter().any(|service| service.may_leak && may_be_its(service));
             ensure!(is_attached || may_leak, "firewall {id} is left behind");
         }
         Ok(())
@@ -86,15 +89,21 @@ fn check_served(service: &Service, stored: Option<&Value>, account: &Account, no
     ensure!(balancer.row["client_conn_throttle"] == service.throttle, "the throttle differs");
     ensure!(balancer.configs.len() == service.ports.len(), "it has the ports {:?}", balancer.ports());
 
-    let ips = BTreeSet::from_iter(nodes.iter().filter_map(|node| backend_ip(*node, account, balancer)));
+    // What is known of an instance that is off stays as it was, so its Node may be a backend at any address, or none.
+    let is_off = |node: &View| node.machine().and_then(|id| account.get(id)).is_some_and(|it| it.status != "running");
+    let (off, others): (Vec<View>, Vec<View>) = nodes.iter().copied().partition(is_off);
+    let ips = BTreeSet::from_iter(others.iter().filter_map(|node| backend_ip(*node, account, balancer)));
     for &number in &service.ports {
         let port = format!("{number}/tcp");
         let config = balancer.port(&port).with_context(|| format!("{port} is closed"))?;
-        let mut found = Vec::from_iter(config.nodes.values().map(|backend| backend.address.clone()));
-        let mut due = Vec::from_iter(ips.iter().map(|ip| format!("{ip}:{}", service.node_port(number))));
-        found.sort_unstable();
-        due.sort_unstable();
-        ensure!(found == due, "{port} of {id} has the backends {found:?}, not {due:?}");
+        let found = BTreeSet::from_iter(config.nodes.values().map(|backend| backend.address.clone()));
+        let due = BTreeSet::from_iter(ips.iter().map(|ip| format!("{ip}:{}", service.node_port(number))));
+        let is_right = found.is_superset(&due) && config.nodes.len() <= due.len() + off.len();
+        ensure!(
+            is_right,
+            "{port} of {id} differs in the backends {:?}",
+            Vec::from_iter(found.symmetric_difference(&due))
+        );
         ensure!(config.row["algorithm"] == service.algorithm, "the algorithm of {port} differs");
         let has_certificate = config.certificate.trim() == service.certificate.trim();
         ensure!(number != HTTPS || has_certificate, "{port} lacks the present certificate");
@@ -111,7 +120,7 @@ fn check_served(service: &Service, stored: Option<&Value>, account: &Account, no
 
 fn backend_ip(node: View, account: &Account, balancer: &Balancer) -> Option<String> {
     let instance = account.get(node.provider_id()?.strip_prefix("linode://")?.parse().ok()?)?;
-    if !node.is_initialized() {
+    if !node.is_initialized() || node.label(EXCLUDED) == Some("") {
         None
     } else if balancer.vpcs.is_empty() {
         instance.ipv4.iter().find(|ip| ip.starts_with("192.168.")).cloned()

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::service::{CLIENT_OF_OTHER_CLUSTER, CLIENT_OF_USERS_FIREWALL, PORTS, network};
 use crate::{
+    nodes::WITNESS,
     support::{Instance, services::FINALIZER},
     world::World,
 };
@@ -34,7 +35,7 @@ impl Neighbours {
         let stranger = Instance::private_ipv4(linode(world));
         let balancers = [
             balancer(world, "database", &[(80, format!("{stranger}:5432"))], Some(users_firewall)),
-            balancer(world, "api-server", &[(6443, format!("{}:6443", Instance::private_ipv4(101)))], None),
+            balancer(world, "api-server", &[(6443, format!("{}:6443", Instance::private_ipv4(WITNESS)))], None),
             balancer(world, "ccm", &[(81, format!("{stranger}:32700"))], Some(others_firewall)),
         ];
         for id in balancers {

@@ -8,6 +8,7 @@ use super::{
     service::{Access, CLIENT_OF_OTHER_CLUSTER, Service, Story, random_ports},
 };
 use crate::{
+    nodes::WITNESS,
     support::{
         Instance,
         services::{FINALIZER, RECORD},
@@ -15,7 +16,7 @@ use crate::{
     world::World,
 };
 
-const MOST_AT_ONCE: usize = 6;
+const MOST_AT_ONCE: usize = 7;
 /// Of a Service in the other cluster.
 const OTHER_UID: &str = "00000000-0000-4000-8000-fedcba987654";
 
@@ -34,7 +35,7 @@ impl LoadBalancers {
         if world.chance(30) && self.continue_story(world).is_some() {
             return;
         }
-        let has_room = self.services.iter().filter(|service| service.exists()).count() < MOST_AT_ONCE;
+        let has_room = self.has_room();
         match world.random.u8(..20) {
             0 | 1 if has_room => _ = self.create(world, |_| {}),
             2..5 if has_room => self.restore(world),
@@ -47,6 +48,10 @@ impl LoadBalancers {
             15 => _ = self.edit_by_hand(world),
             _ => _ = self.edit(world),
         }
+    }
+
+    fn has_room(&self) -> bool {
+        self.services.iter().filter(|service| service.exists()).count() < MOST_AT_ONCE
     }
 
     fn pick(&mut self, world: &mut World, is_fit: impl Fn(&Service) -> bool) -> Option<&mut Service> {
@@ -194,12 +199,14 @@ impl LoadBalancers {
             service.story = Story::Stuck;
             service.typos = typos.clone();
         };
+        let has_room = self.has_room();
         match self.pick(world, is_settled).filter(|_| world.chance(70)) {
             Some(service) => {
                 mistype(service);
                 service.apply(world, "is mistyped");
             }
-            None => _ = self.create(world, mistype),
+            None if has_room => _ = self.create(world, mistype),
+            None => {}
         }
         Some(())
     }
@@ -212,7 +219,9 @@ impl LoadBalancers {
         let firewalls = self.neighbours.firewalls();
         let existing = self.pick(world, |it| it.exists() && it.balancer != Some(victim)).map(|it| it.serial);
         let story = world.random.choice([Story::NodePort, Story::Settling])?;
-        let serial = existing.filter(|_| world.chance(40)).unwrap_or_else(|| self.create(world, |it| it.story = story));
+        let serial = existing
+            .filter(|_| world.chance(40) || !self.has_room())
+            .unwrap_or_else(|| self.create(world, |it| it.story = story));
         let service = &mut self.services[serial];
         let mut record = json!({"uid": service.uid(world), "id": victim, "ownFirewalls": firewalls});
         if world.chance(30) {
@@ -238,7 +247,7 @@ impl LoadBalancers {
         if world.chance(50) {
             neighbours::set_health(world, original, true);
             self.untouchable.extend([original, firewall]);
-            if world.chance(40) {
+            if world.chance(50) {
                 service.story = Story::Stuck;
                 service.typos = json!({"nodebalancer-id": original.to_string()});
             }
@@ -278,7 +287,7 @@ impl LoadBalancers {
     /// Between two of our terms, the Go CCM gives a Service another NodeBalancer, and leaves our record as it is.
     pub(super) fn run_other_controller(&mut self, world: &mut World) -> Option<()> {
         let service = self.pick(world, |it| can_pass_on(it) && it.named.is_none())?;
-        let backend = |port: &u16| (*port, format!("{}:{}", Instance::private_ipv4(101), service.node_port(*port)));
+        let backend = |port: &u16| (*port, format!("{}:{}", Instance::private_ipv4(WITNESS), service.node_port(*port)));
         let firewall = match service.access {
             Access::List(client) => Some(neighbours::marked_firewall(world, client)),
             _ => None,

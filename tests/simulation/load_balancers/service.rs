@@ -7,6 +7,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
+    api_server::merged,
     support::{
         services::{RECORD, annotations},
         tls::self_signed,
@@ -208,7 +209,7 @@ impl Service {
     pub fn create(&mut self, world: &World, more: &Value) {
         self.renew_certificate(world);
         self.note("is created");
-        let manifest = crate::api_server::merged(&crate::api_server::merged(&json!({}), &self.manifest()), more);
+        let manifest = merged(&merged(&json!({}), &self.manifest()), more);
         world.cluster.create("services", manifest);
         self.digits = self.uid(world).rsplit('-').next().unwrap_or_default().into();
     }

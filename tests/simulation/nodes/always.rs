@@ -16,6 +16,8 @@ use crate::{
 
 /// From the moment that Linode answers to the write that rests on it: slow replies, a late watch and a slow write.
 const IN_FLIGHT: Duration = seconds(60);
+/// Longer than any episode. What was true before that excuses nothing.
+const EXCUSE_LASTS: Duration = seconds(15 * 60);
 const TYPES: [&str; 2] = ["InternalIP", "ExternalIP"];
 
 /// What earlier writes did.
@@ -82,7 +84,7 @@ impl Ledger {
                 let mut accepted = machine.wanted_since(gained - IN_FLIGHT).filter(|it| !it.of_type(kind).is_empty());
                 let was_wrong = accepted.any(|it| it.of_type(kind).iter().all(|it| it != address));
                 ensure!(
-                    was_wrong || is_contested(fleet, id, address),
+                    was_wrong || is_contested(fleet, id, address, case.at - EXCUSE_LASTS),
                     "it lost {kind} {address}, which was right throughout"
                 );
             }
@@ -111,9 +113,9 @@ impl Ledger {
 }
 
 /// Whether it may be, or be about to be, the first InternalIP of another Node. It is then left out.
-fn is_contested(fleet: &Fleet, id: u64, address: &str) -> bool {
+fn is_contested(fleet: &Fleet, id: u64, address: &str, since: Instant) -> bool {
     let others = fleet.machines.values().filter(|other| other.instance.id != id);
-    others.flat_map(|other| &other.history).any(|(_, wanted)| wanted.internal.iter().any(|it| it == address))
+    others.flat_map(|other| other.wanted_since(since)).any(|wanted| wanted.internal.iter().any(|it| it == address))
 }
 
 fn check_identity_and_taints(case: &Case) -> Result<()> {
@@ -126,7 +128,7 @@ fn check_identity_and_taints(case: &Case) -> Result<()> {
         ensure!(after.has_taint(taint), "it lost the taint {taint}");
     }
     if after.has_taint(SHUTDOWN_TAINT) && !before.has_taint(SHUTDOWN_TAINT) {
-        let was_off = machine.history.iter().any(|(_, wanted)| wanted.is_off);
+        let was_off = machine.wanted_since(case.at - EXCUSE_LASTS).any(|wanted| wanted.is_off);
         ensure!(was_off && before.ready() != "True", "it got the shutdown taint without cause");
     }
     Ok(())

@@ -109,6 +109,10 @@ impl Topic for Corrections {
         }
     }
 
+    fn has_one_outcome(&self) -> bool {
+        self.operator.is_all_right()
+    }
+
     fn unsettled(&self, world: &World) -> Vec<Unsettled> {
         if !self.operator.is_all_right() {
             return vec![];

@@ -27,12 +27,13 @@ pub struct Fleet {
 impl Fleet {
     pub fn new(world: &mut World) -> Self {
         let mut fleet = Self { machines: BTreeMap::new(), prefers_vlan: false, addresses_used: 0 };
-        for _ in 0..world.random.u8(4..=7) {
+        for _ in 0..world.size {
             let id = fleet.create(world, None);
             fleet.register(world, id);
         }
-        let on_premises = NodeFixture::new("on-premises").untainted().internal_ip("172.16.0.1").ready("Unknown");
-        world.cluster.create("nodes", on_premises.build());
+        let outsider = |name, address| NodeFixture::new(name).untainted().internal_ip(address).ready("Unknown");
+        world.cluster.create("nodes", outsider("on-premises", "172.16.0.1").build());
+        world.cluster.create("nodes", outsider("other-provider", "172.16.0.2").provider_id("metal://rack").build());
         fleet
     }
 
@@ -49,15 +50,15 @@ impl Fleet {
     }
 
     pub fn unused_private_ip(&mut self) -> String {
-        self.unused_address([192, 168, 130, 0])
+        self.unused_address([192, 168, 140, 0])
     }
 
     pub fn unused_public_ip(&mut self) -> String {
-        self.unused_address([198, 18, 0, 0])
+        self.unused_address([198, 19, 0, 0])
     }
 
     pub fn unused_ip_on(&mut self, purpose: Purpose) -> String {
-        self.unused_address(if purpose == Purpose::Vlan { [10, 9, 0, 0] } else { [10, 7, 0, 0] })
+        self.unused_address(if purpose == Purpose::Vlan { [10, 9, 0, 0] } else { [10, 7, 1, 0] })
     }
 
     /// A running instance of a random kind, whose Node is still to be registered.
@@ -68,10 +69,12 @@ impl Fleet {
         let on_vlan = |instance: Instance| instance.on_vlan(&format!("{vlan}/16"));
         let plain = Instance::new(id).label(&label.unwrap_or(format!("node-{id}")));
         let modern = Instance { linode_interfaces: world.chance(40), ..plain.clone() };
-        let (instance, node_ip) = match world.random.u8(..16) {
+        let (mut instance, node_ip) = match world.random.u8(..16) {
+            _ if id == WITNESS => (plain.private(), None),
             0..3 => (plain.ip(&private), None),
             3..6 => (on_vlan(modern), None),
             6..8 => (on_vlan(plain.ip(&private)), None),
+            8..10 if world.is_in_vpc => (on_vlan(plain), None),
             8..10 => {
                 let spare = format!("{}/16", self.unused_ip_on(Purpose::Vlan));
                 (on_vlan(plain).unbooted_profile([Nic::public(), Nic::vlan(&spare)]), None)
@@ -81,11 +84,20 @@ impl Fleet {
             12 => (on_vlan(modern), Some(vlan.clone())),
             13 => (plain.ip(&private), Some(private)),
             14 => (modern.on_vlan(""), Some(vlan.clone())),
-            _ if id == WITNESS => (plain.ip(&private), None),
             _ => (on_vlan(modern), Some(self.unused_ip_on(Purpose::Vlan))),
         };
-        let machine =
-            Machine { instance, life: Life::Joining, node_ip, declared: None, registered: None, history: vec![] };
+        if world.is_in_vpc {
+            join_vpc(&mut instance, &vpc);
+        }
+        let machine = Machine {
+            leads_with_vpc: world.is_in_vpc,
+            instance,
+            life: Life::Joining,
+            node_ip,
+            declared: None,
+            registered: None,
+            history: vec![],
+        };
         self.machines.insert(id, machine);
         self.change(world, id, "is created", |_| {});
         world.announce("linode_create", id);
@@ -117,7 +129,14 @@ impl Fleet {
         };
         machine.record(self.prefers_vlan);
         if machine.exists() {
-            world.linode.add(machine.instance.clone());
+            world.linode.account(|account| {
+                // The ranges are the controllers' and others' to change.
+                let routed = account.get(id).into_iter().flat_map(|it| &it.nics);
+                for (nic, before) in machine.instance.nics.iter_mut().zip(routed) {
+                    nic.ranges.clone_from(&before.ranges);
+                }
+                account.add(machine.instance.clone());
+            });
         } else {
             world.linode.remove(id);
         }
@@ -133,7 +152,12 @@ impl Fleet {
     pub fn set_ready(&self, world: &World, id: u64, status: &str) {
         let name = &self.machines[&id].instance.label;
         trace::note("MACHINE", format_args!("{id} ({name}) has Ready={status}"));
-        world.cluster.patch("nodes", name, &json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}));
+        world.cluster.edit("nodes", name, |node| {
+            let others =
+                node["status"]["conditions"].as_array().into_iter().flatten().filter(|it| it["type"] != "Ready");
+            let conditions = others.cloned().chain([json!({"type": "Ready", "status": status})]);
+            json!({"status": {"conditions": Vec::from_iter(conditions)}})
+        });
     }
 
     /// Often the newest machine, whose Node the controller may still be working on.
@@ -146,5 +170,22 @@ impl Fleet {
     pub fn pick_two(&self, world: &mut World, is_eligible: impl Fn(&Machine) -> bool) -> Option<[u64; 2]> {
         let one = self.pick(world, &is_eligible)?;
         Some([one, self.pick(world, |machine| machine.instance.id != one && is_eligible(machine))?])
+    }
+}
+
+/// Every VPC interface has one from the start, outside the cluster's CIDR.
+pub fn foreign_range(id: u64) -> String {
+    format!("{}/32", Instance::nth_address([10, 7, 64, 0], id))
+}
+
+fn join_vpc(instance: &mut Instance, address: &str) {
+    if instance.nics.is_empty() {
+        instance.nics.push(Nic::public());
+    }
+    if instance.nics.iter().all(|nic| nic.purpose != Purpose::Vpc) {
+        instance.nics.push(Nic::vpc(address));
+    }
+    for nic in instance.nics.iter_mut().filter(|nic| nic.purpose == Purpose::Vpc) {
+        nic.ranges.push(foreign_range(instance.id));
     }
 }

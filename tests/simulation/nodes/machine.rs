@@ -12,6 +12,8 @@ pub enum Life {
     /// With the event that will finish in place, unless it was lost.
     Rebooting(Option<u64>),
     Off,
+    /// The instance runs, and its Node has been deleted.
+    Left,
     /// The instance is deleted, but the Node's Ready condition does not show it yet.
     Dying,
     Dead,
@@ -20,6 +22,8 @@ pub enum Life {
 pub struct Machine {
     pub instance: Instance,
     pub life: Life,
+    /// A flag names its VPC.
+    pub leads_with_vpc: bool,
     /// Kubelet's `--node-ip`.
     pub node_ip: Option<String>,
     /// The `vlan-ip` annotation.
@@ -104,16 +108,17 @@ impl Machine {
 
     fn work_out(&self, prefers_vlan: bool) -> Wanted {
         let (private, vpc, vlan) = (self.private_ip(), self.address(Purpose::Vpc), self.address(Purpose::Vlan));
-        let listed: Vec<_> = [&private, &vpc, &vlan].into_iter().flatten().cloned().collect();
+        let (early, late) = if self.leads_with_vpc { (vpc, private) } else { (private, vpc) };
+        let listed: Vec<_> = [&early, &late, &vlan].into_iter().flatten().cloned().collect();
         let leader = self.declared.clone().or(vlan.clone().filter(|_| prefers_vlan));
-        let first_is_fixed = self.node_ip.is_some() || leader.is_some();
+        let first_is_fixed = self.node_ip.is_some() || leader.is_some() || self.leads_with_vpc;
         let internal = if let Some(node_ip) = &self.node_ip {
             let is_inferred = self.nic(Purpose::Vlan).is_some() && vlan.is_none();
             let is_accepted = listed.contains(node_ip) || self.declared.as_ref() == Some(node_ip) || is_inferred;
             if is_accepted { vec![node_ip.clone()] } else { vec![] }
         } else if leader.is_some() {
             // All VLAN addresses share a prefix, so a declared one displaces the API's.
-            [leader, private, vpc].into_iter().flatten().collect()
+            [leader, early, late].into_iter().flatten().collect()
         } else {
             listed.clone()
         };

@@ -22,6 +22,8 @@ pub enum Operation {
     Delete,
     /// A new instance and a new Node take the name of an old one.
     Replace,
+    /// The Node is deleted, and its instance stays.
+    Leave,
     Reboot,
     ShutDownOrBoot,
     /// The Ready condition changes, though the instance runs.
@@ -67,10 +69,12 @@ impl Operation {
             Self::Wave => wave(fleet, world),
             Self::Delete => fleet.pick(world, is_mortal).map(|id| delete(fleet, world, id, Life::Dying)),
             Self::Replace => replace(fleet, world),
+            Self::Leave => leave(fleet, world),
             Self::Reboot => start_reboot(fleet, world),
             Self::ShutDownOrBoot => shut_down_or_boot(fleet, world),
             Self::Flap => flap(fleet, world),
             Self::ReaddressVlan => readdress(fleet, world, Purpose::Vlan),
+            Self::ReaddressVpc if world.is_in_vpc => None,
             Self::ReaddressVpc => readdress(fleet, world, Purpose::Vpc),
             Self::BootOtherProfile => boot_other_profile(fleet, world),
             Self::ChangePublicIps => change_public_ips(fleet, world),
@@ -81,7 +85,7 @@ impl Operation {
             Self::Resize => resize(fleet, world),
             Self::Declare => declare_one(fleet, world),
             Self::DeclareTwice => declare_twice(fleet, world),
-            Self::AddTaint => fleet.pick(world, is_up).and_then(|id| add_taint(fleet, world, id)),
+            Self::AddTaint => fleet.pick(world, is_up).map(|id| add_taint(fleet, world, id)),
         };
     }
 }
@@ -128,11 +132,15 @@ fn wave(fleet: &mut Fleet, world: &mut World) -> Option<()> {
     if fleet.machines.len() > WAVE || !world.chance(15) {
         return None;
     }
-    let ids: Vec<_> = (0..WAVE).map(|_| fleet.create(world, None)).collect();
+    join_at_once(fleet, world, WAVE);
+    Some(())
+}
+
+pub fn join_at_once(fleet: &mut Fleet, world: &mut World, count: usize) {
+    let ids: Vec<_> = (0..count).map(|_| fleet.create(world, None)).collect();
     for id in ids {
         fleet.register(world, id);
     }
-    Some(())
 }
 
 fn delete(fleet: &mut Fleet, world: &mut World, id: u64, life: Life) {
@@ -147,6 +155,13 @@ fn replace(fleet: &mut Fleet, world: &mut World) -> Option<()> {
     world.cluster.delete("nodes", &name);
     let new = fleet.create(world, Some(name));
     register_soon(fleet, world, new);
+    Some(())
+}
+
+fn leave(fleet: &mut Fleet, world: &mut World) -> Option<()> {
+    let id = fleet.pick(world, is_mortal)?;
+    fleet.change(world, id, "leaves the cluster", |machine| machine.life = Life::Left);
+    world.cluster.delete("nodes", &fleet.machines[&id].instance.label);
     Some(())
 }
 
@@ -211,7 +226,7 @@ fn give_private_ip(fleet: &mut Fleet, world: &mut World, id: u64, address: Optio
     world.announce(action, id);
 }
 
-fn readdress(fleet: &mut Fleet, world: &mut World, purpose: Purpose) -> Option<()> {
+pub fn readdress(fleet: &mut Fleet, world: &mut World, purpose: Purpose) -> Option<()> {
     let id = fleet.pick(world, |machine| machine.exists() && machine.address(purpose).is_some())?;
     let address = fleet.unused_ip_on(purpose);
     give_address(fleet, world, id, purpose, &address);
@@ -251,7 +266,8 @@ fn add_or_remove_private_ip(fleet: &mut Fleet, world: &mut World) -> Option<()> 
 }
 
 fn exchange(fleet: &mut Fleet, world: &mut World, is_swap: bool) -> Option<()> {
-    let with_private_ips = fleet.pick_two(world, |machine| machine.exists() && machine.private_ip().is_some());
+    let with_private_ips =
+        fleet.pick_two(world, |it| it.exists() && it.private_ip().is_some() && it.instance.id != WITNESS);
     if let Some([giver, taker]) = with_private_ips.filter(|_| world.chance(50)) {
         let moved = fleet.machines[&giver].private_ip();
         let returned = if is_swap { fleet.machines[&taker].private_ip() } else { Some(fleet.unused_private_ip()) };
@@ -314,12 +330,12 @@ fn declare_twice(fleet: &mut Fleet, world: &mut World) -> Option<()> {
     Some(())
 }
 
-fn add_taint(fleet: &mut Fleet, world: &World, id: u64) -> Option<()> {
+fn add_taint(fleet: &mut Fleet, world: &World, id: u64) {
     let name = fleet.machines[&id].instance.label.clone();
-    let node = world.cluster.get("nodes", &name)?;
-    let added = format!("example.com/taint-{}", View(&node).taints().count());
-    let taints = View(&node).taints().chain([&*added]).map(|key| json!({"key": key, "effect": "NoSchedule"}));
-    world.cluster.patch("nodes", &name, &json!({"spec": {"taints": taints.collect::<Vec<_>>()}}));
+    world.cluster.edit("nodes", &name, |node| {
+        let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        taints.push(json!({"key": format!("example.com/taint-{}", node["metadata"]["resourceVersion"].as_str().unwrap_or_default()), "effect": "NoSchedule"}));
+        json!({"spec": {"taints": taints}})
+    });
     fleet.change(world, id, "is tainted", |_| {});
-    Some(())
 }

@@ -42,7 +42,12 @@ impl<'a> View<'a> {
 
     /// The status of the Ready condition.
     pub fn ready(self) -> &'a str {
-        self.0["status"]["conditions"][0]["status"].as_str().unwrap_or_default()
+        self.condition("Ready")
+    }
+
+    pub fn condition(self, kind: &str) -> &'a str {
+        let condition = members(&self.0["status"]["conditions"]).find(|condition| condition["type"] == kind);
+        condition.and_then(|condition| condition["status"].as_str()).unwrap_or_default()
     }
 
     pub fn addresses(self, kind: &str) -> Vec<&'a str> {
