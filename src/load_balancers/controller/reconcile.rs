@@ -134,6 +134,12 @@ impl Reconcile<'_> {
             };
             let must_mark = plan.marks != self.service.marks && !self.is_held_back(&mut plan);
             if must_mark && !self.mark(&plan).await? {
+                // These leave nothing behind that the record would have to name.
+                let needs_no_record = |write: &Write| write.is_routine() || matches!(write, Write::SetRules(..));
+                for chain in &mut plan.chains {
+                    chain.truncate(chain.iter().take_while(|write| needs_no_record(write)).count());
+                }
+                self.write(&plan, resolver).await;
                 return Some(plan);
             }
             if (plan.chains.is_empty() && !must_mark) || !self.failures.is_empty() {
@@ -241,6 +247,9 @@ impl Reconcile<'_> {
                 _ => Retry::Patiently,
             };
             self.fail(failure.problem, retry);
+            if let Some(id) = failure.suspect {
+                self.state.cache.distrust(id);
+            }
             for need in failure.doubts {
                 resolver.doubt(need);
             }

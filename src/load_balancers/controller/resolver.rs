@@ -79,7 +79,12 @@ impl<'a> Resolver<'a> {
     }
 
     pub(super) fn first_unmet(&self, plan: &Plan) -> Option<Need> {
-        plan.needs.union(&self.doubts).find(|need| !self.satisfied.contains(need)).copied()
+        // The cache forgets a NodeBalancer's hosts every few seconds, also during a reconcile.
+        let is_forgotten = |need: &Need| match need {
+            Need::Occupants(id) => self.cache.account().details.get(id).is_some_and(|details| details.hosts.is_none()),
+            _ => false,
+        };
+        plan.needs.union(&self.doubts).find(|need| !self.satisfied.contains(need) || is_forgotten(need)).copied()
     }
 
     pub(super) fn doubt(&mut self, need: Need) {

@@ -136,6 +136,11 @@ impl Services {
             self.vanish(&now, before.marks.clone());
             return Some(Change::Edit(uid, Cause::Edit));
         }
+        let vanished = self.get(&uid).filter(|_| self.has_vanished(&uid));
+        if let Some(vanished) = vanished.filter(|_| !now.wants_balancer && now.duty == Duty::Manage) {
+            self.vanish(&now, vanished.marks.clone());
+            return Some(Change::Incidental(uid));
+        }
         let change = match before {
             Some(before) if asked(before) == asked(&now) => Change::Incidental(uid),
             Some(before) if without_access(before) == without_access(&now) => Change::Edit(uid, Cause::AccessEdit),

@@ -36,6 +36,8 @@ pub(super) struct Failure {
     pub doubts: Vec<Need>,
     /// Linode has turned down this very write, and would again.
     pub is_invalid: bool,
+    /// To be read again, once the other ports have had their writes.
+    pub suspect: Option<BalancerId>,
 }
 
 /// Returns the writes that Linode did not confirm. Those that depend on one are left out.
@@ -239,6 +241,7 @@ fn accept(state: &State<'_>, service: &Service, write: &Write, outcome: Outcome)
 fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> Failure {
     let is_invalid = is_refusal && matches!(error, Error::Refused { .. });
     let may_be_stale = !is_refusal || *error == Error::NotFound;
+    let mut suspect = None;
     let doubts = match write {
         // A refusal may be for a label that an earlier attempt took.
         Write::Create(..) | Write::CreateFirewall(_) if may_be_stale || is_invalid => {
@@ -248,8 +251,10 @@ fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> 
             // A refusal may be for a port, or a backend that was never read, that is there already.
             let is_unread =
                 state.cache.account_mut().config_mut(balancer.id(), *port).is_none_or(|it| !it.has_all_backends);
-            if may_be_stale || (is_invalid && is_unread) {
+            if may_be_stale {
                 state.cache.distrust(balancer.id());
+            } else if is_invalid && is_unread {
+                suspect = Some(balancer.id());
             } else if is_invalid && let PortWrite::Rebuild(..) = write {
                 refuse_rebuilds(state, balancer.id(), *port);
             }
@@ -269,6 +274,7 @@ fn reject(state: &State<'_>, write: &Write, error: &Error, is_refusal: bool) -> 
         problem: Problem::new(Reason::LinodeRequestFailed, format!("cannot {write}: {cause}")),
         doubts,
         is_invalid,
+        suspect,
     }
 }
 

@@ -99,7 +99,7 @@ fn new_balancer(scene: &Scene<'_>, plan: &mut Plan) -> Option<NewBalancer> {
         label: free_label(scene)?,
         region: region.into(),
         kind,
-        tags: desired.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect()),
+        tags: desired.first_tags(scene.options),
         throttle: desired.throttle.unwrap_or(0),
         reserved_ipv4: desired.reserved_ipv4,
         backend_vpc: path.subnet().map(|subnet| networks::backend_link(scene, subnet)),

@@ -101,6 +101,11 @@ impl Desired {
         desired
     }
 
+    /// For something new, which has no tags to keep if the annotation is unreadable.
+    pub(super) fn first_tags(&self, options: &Options) -> Vec<String> {
+        self.tags.clone().unwrap_or_else(|| options.common_tags().map(String::from).collect())
+    }
+
     /// The TLS Secrets, in the Service's namespace, that its ports name.
     pub fn secrets(&self) -> BTreeSet<&str> {
         self.ports.iter().flatten().filter_map(|port| port.secret.as_deref()).collect()

@@ -108,7 +108,7 @@ pub(super) fn prepare(
     }
     let is_free = |label: &String| scene.account.firewalls.values().all(|firewall| firewall.label != *label);
     let label = labels::for_firewall(scene.service, scene.options).find(is_free).unwrap_or_default();
-    let tags = scene.desired.tags.clone().unwrap_or_else(|| scene.options.common_tags().map(String::from).collect());
+    let tags = scene.desired.first_tags(scene.options);
     writes.push(Write::CreateFirewall(NewFirewall { label: label.clone(), tags, filter: filter.clone() }));
     FirewallRef::New(label)
 }

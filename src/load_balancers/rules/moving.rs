@@ -5,7 +5,7 @@ use super::{
     ownership::{self, Held, Ownership},
     partial, serving,
 };
-use crate::load_balancers::model::{Backend, Details};
+use crate::load_balancers::model::{Backend, Details, Origin};
 
 /// Changes whose a NodeBalancer is, and leaves its other tags.
 pub(super) fn transfer(balancer: Held<'_>, transfer: Transfer) -> Write {
@@ -27,6 +27,13 @@ pub(super) fn advance(scene: &Scene<'_>, ownership: &Ownership<'_>, target: Held
     }
     // Its firewall may be newer than the last listing, since nothing followed its events before it was adopted.
     plan.needs.insert(Need::Firewalls);
+    // What its last holder recorded says nothing of this Service's ports and backends.
+    let is_presumed =
+        |details: &Details| details.origin != Origin::Read || details.configs.values().any(|it| !it.has_all_backends);
+    if scene.account.details.get(&target.id).is_some_and(is_presumed) {
+        partial::whole(scene, target.id, plan);
+        return;
+    }
     let earlier_chains = plan.chains.len();
     let all_open = serving::converge(scene, ownership, target, plan);
     let record = &mut plan.marks.record;
@@ -56,7 +63,11 @@ pub(super) fn undo(scene: &Scene<'_>, ownership: &Ownership<'_>, plan: &mut Plan
     plan.needs.extend([Need::Balancers, Need::Firewalls]);
     let mut chain = withdrawal(scene, ownership, target, details);
     if chain.is_empty() {
-        chain.extend(ownership.firewalls_on(target).map(|(own, _)| Write::DeleteFirewall(own)));
+        // One that came with the target still guards the backends that did.
+        let is_empty = details.backends().next().is_none();
+        let going =
+            ownership.firewalls_on(target).filter(|(_, it)| is_empty || labels::is_for(&it.label, scene.service));
+        chain.extend(going.map(|(own, _)| Write::DeleteFirewall(own)));
         let users = scene.account.firewalls_of(target.id).filter(|firewall| !ownership.is_own(firewall));
         let (ours, staying): (Vec<_>, Vec<_>) = users.partition(|firewall| ownership.may_detach(firewall));
         if !ours.is_empty() {

@@ -24,7 +24,12 @@ use status::Verdict;
 pub use ties::is_in_status;
 use ties::{Tie, Ties};
 
-use super::{Need, Plan, Scene, directory::named_id, labels};
+use super::{
+    Need, Plan, Scene,
+    annotations::{self, Given, Lookup, Reader},
+    directory::named_id,
+    labels,
+};
 use crate::load_balancers::model::{Balancer, BalancerId, Firewall, Record, Service, Target};
 
 pub struct Ownership<'a> {
@@ -108,8 +113,7 @@ impl<'a> Ownership<'a> {
         let wanted = match scene.desired.named {
             _ if !scene.service.wants_balancer => None,
             Some(id) => by_id(Some(id)).filter(|named| Some(*named) != serving),
-            None if serving.is_none() => adopted,
-            None => None,
+            None => adopted.filter(|_| serving.is_none() || has_unreadable_id(scene.service)),
         };
         // One that has served the Service is retired like any other.
         let abandoned = adopted.filter(|it| Some(*it) != wanted && !leaving.contains(it));
@@ -215,6 +219,11 @@ fn settle_status<'a>(
             recorded.and_then(|balancer| Some((balancer, ties.barred_from(balancer)?)))
         }
     })
+}
+
+/// Such a `nodebalancer-id` may still be meant for the target of a move.
+fn has_unreadable_id(service: &Service) -> bool {
+    Reader::new(service).read("nodebalancer-id", annotations::id) == Given::Unreadable
 }
 
 /// 0.2.0 kept its record in the annotation. What that lists as left behind counts where Linode's label bears it out.

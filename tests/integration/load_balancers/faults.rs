@@ -174,3 +174,25 @@ async fn a_missing_scope_is_named_and_holds_only_the_services_that_need_it() -> 
     assert_eq!(stage.account(|account| account.balancers.len()), 1);
     stage.remove("web").await
 }
+
+#[tokio::test]
+async fn a_source_is_shut_out_while_the_service_cannot_be_patched() -> Result<()> {
+    let (_controller, stage) = Stage::serving(&["80/tcp"], json!({"firewall-acl": OFFICE})).await?;
+    let read_only = json!({"rules": [{"apiGroups": [""], "resources": ["services"], "verbs": ["list", "watch"]}]});
+    let role = "clusterrole/linode-node-ccm-load-balancers";
+    stage.cluster.kubectl(&["patch", role, "--type=merge", "--patch", &read_only.to_string()])?;
+    stage.set(json!({"firewall-acl": r#"{"allowList": {}}"#, "enable-ipv6-ingress": "true"})).await?;
+    stage.web(|it, account| !account.admits(it, "80/tcp", [198, 51, 100, 1].into())).await?;
+    stage.warned("web", "ServiceUpdateFailed", &["services/status"]).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_port_that_linode_refuses_keeps_no_node_from_the_others() -> Result<()> {
+    let (_controller, stage) = Stage::serving(&["80/tcp"], json!({})).await?;
+    stage.linode.fail(|request| (request.body["port"] == 81).then(|| Fault::status(400, "Not this port")));
+    stage.set_ports(&["80/tcp", "81/tcp"]).await?;
+    stage.warned("web", "LinodeRequestFailed", &["Not this port"]).await?;
+    stage.join(3..=6).await?;
+    stage.web(|it, _| it.backends("80/tcp").len() == 6).await.map(drop)
+}

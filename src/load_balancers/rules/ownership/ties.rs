@@ -69,6 +69,10 @@ impl<'a> Ties<'a> {
         self.tie(balancer).filter(|_| self.barred_from(balancer).is_none())
     }
 
+    fn would_leave(&self, balancer: &Balancer) -> bool {
+        self.record_is_outdated || self.service.has_preserved(balancer.id)
+    }
+
     fn tie(&self, balancer: &Balancer) -> Option<Tie> {
         // Whoever took the finalizer has dealt with the NodeBalancer, and may have preserved it.
         if !self.service.wants_balancer && !self.service.marks.finalizer {
@@ -78,6 +82,13 @@ impl<'a> Ties<'a> {
         let is_recorded = record.balancers().any(|id| id == balancer.id);
         if self.in_status.iter().any(|known| known.id == balancer.id) {
             return Some(if is_recorded { Tie::StatusAndRecord } else { Tie::Status });
+        }
+        // It has just been adopted, whatever an outdated record says of it.
+        if self.asks_for() == Some(balancer.id)
+            && labels::is_tagged_for(balancer, self.service)
+            && self.would_leave(balancer)
+        {
+            return Some(Tie::Tag);
         }
         if is_recorded {
             return (!self.record_is_outdated).then_some(Tie::Record);

@@ -458,3 +458,49 @@ fn a_firewall_that_the_listing_may_lack_is_read_before_a_creation_or_a_move() {
     stage.add_balancer(5).tags = vec![OWN_TAG.into()];
     assert!(stage.annotate("nodebalancer-id", "5").plan().needs.contains(&Need::Firewalls));
 }
+
+#[test]
+fn a_balancer_that_was_left_can_be_named_again() {
+    let mut stage = Stage::serving(&["80"], &[]);
+    stage.add_balancer(5);
+    stage.publish(5).settle();
+    stage.annotate("nodebalancer-id", "1").settle();
+    assert_eq!(stage.address(), "203.0.113.1");
+
+    // The status names one that is lost, and the record yet another.
+    let mut stage = Stage::serving(&["80"], &[]);
+    stage.add_balancer(5).tags = vec!["ccm-released".into()];
+    stage.add_balancer(6);
+    stage.publish(5).annotate("nodebalancer-id", "6").settle();
+    assert_eq!(stage.address(), "203.0.113.6");
+}
+
+#[test]
+fn an_unreadable_id_calls_no_move_off() {
+    let mut stage = Stage::serving(&["53/UDP"], &[("nodebalancer-type", "premium"), ("backend-subnet-id", "70")]);
+    stage.add_balancer(5);
+    stage.annotate("nodebalancer-id", "5").settle();
+    assert_eq!(stage.annotate("nodebalancer-id", "5x").settle(), NOTHING);
+}
+
+#[test]
+fn a_target_that_is_given_up_keeps_the_firewall_in_front_of_anothers_backends() {
+    let mut stage = Stage::serving(&["80"], &[("firewall-acl", OFFICE)]);
+    stage.balancer().tags.push("ccm-released".into());
+    stage.replace_service().annotate("nodebalancer-id", "1").set_backends(&[("192.168.140.9:5432", Seen::OnLinode)]);
+    let plan = stage.plan();
+    stage.service.marks = plan.marks;
+    stage.apply(&plan.chains[0][0]);
+    assert_eq!(stage.delete().settle(), ["let go of NodeBalancer 1, which never served the Service"]);
+}
+
+#[test]
+fn a_target_is_not_published_on_what_its_last_holder_recorded() {
+    let mut stage = Stage::serving(&["80"], &[]);
+    stage.account.details.clear();
+    stage.account.recall(&stage.service.marks.record);
+    stage.members_at_start = stage.members.clone();
+    stage.balancer().tags.push("ccm-released".into());
+    stage.replace_service().annotate("nodebalancer-id", "1").settle();
+    assert_eq!(stage.address(), "");
+}
