@@ -1,9 +1,9 @@
 //! Objects, their resource versions and their history.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::Object;
 use crate::support::Calendar;
@@ -58,14 +58,15 @@ pub struct Store {
     calendar: Calendar,
     objects: BTreeMap<Key, Object>,
     pub history: Vec<Revision>,
-    pub changed: watch::Sender<()>,
+    /// A `watch` channel would wake its receivers in a random order, and a seed could not be replayed.
+    pub changed: Arc<Notify>,
     /// What is left of each paged listing, by continue token, with the version at which it began.
     pub listings: Vec<(usize, Vec<Object>)>,
 }
 
 impl Store {
     pub fn new(calendar: Calendar) -> Self {
-        Self { calendar, objects: BTreeMap::new(), history: vec![], changed: watch::Sender::new(()), listings: vec![] }
+        Self { calendar, objects: BTreeMap::new(), history: vec![], changed: Arc::default(), listings: vec![] }
     }
 
     pub fn list(&self, collection: &str) -> Vec<Object> {
@@ -125,7 +126,7 @@ impl Store {
             self.objects.insert(key.clone(), object.clone());
         }
         self.history.push(Revision { collection: key.collection.clone(), kind, object: object.clone() });
-        self.changed.send_replace(());
+        self.changed.notify_waiters();
         object
     }
 

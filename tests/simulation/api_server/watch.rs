@@ -1,12 +1,12 @@
 //! A watch: the history from one resource version on, until its timeout.
 
-use std::io;
+use std::{io, sync::Arc};
 
 use axum::body::Body;
 use futures::stream;
 use serde_json::json;
 use tokio::{
-    sync::watch::Receiver,
+    sync::Notify,
     time::{Instant, sleep, timeout_at},
 };
 
@@ -22,7 +22,7 @@ struct Watch {
     target: Target,
     /// How much of the history it has passed.
     position: usize,
-    changed: Receiver<()>,
+    changed: Arc<Notify>,
     deadline: Instant,
 }
 
@@ -30,7 +30,7 @@ impl ApiServer {
     pub(super) fn watch(&self, target: Target) -> Body {
         let position = target.query["resourceVersion"].parse().expect("the version is ours");
         let deadline = Instant::now() + seconds(target.query["timeoutSeconds"].parse().expect("a number"));
-        let changed = self.store().changed.subscribe();
+        let changed = self.store().changed.clone();
         let watch = Watch { server: self.clone(), target, position, changed, deadline };
         Body::from_stream(stream::unfold(watch, async |mut watch| Some((watch.next_line().await?, watch))))
     }
@@ -74,7 +74,7 @@ impl Watch {
         loop {
             let revision = self.server.store().history.get(self.position).cloned();
             let Some(revision) = revision else {
-                self.changed.changed().await.expect("the watch keeps the store alive");
+                self.changed.notified().await;
                 continue;
             };
             self.position += 1;
