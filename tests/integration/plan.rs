@@ -87,7 +87,7 @@ async fn a_record_that_the_go_ccm_never_writes_is_only_noted() -> Result<()> {
     world.linode.add(Instance::new(1).nics([Nic::public(), Nic::vlan("")]));
     world.register(new_node().node_ip("10.9.0.1")).await?;
     let controller = world.start(&[])?;
-    served(&world, "node-1").await?;
+    world.initialized("node-1").await?;
     drop(controller);
     world.patch("node-1", json!({"metadata": {"annotations": {ADDRESS_SOURCES: null}}})).await?;
     plan(&world, &[]).await?.shows(0, &["node-1 note 10.9.0.1", ADDRESS_SOURCES]);
