@@ -58,6 +58,8 @@ pub struct Cache<'a> {
     /// Why a part of a NodeBalancer is missing.
     failures: RefCell<BTreeMap<BalancerId, Error>>,
     changes: RefCell<BTreeMap<(Entity, Aspect), Stamp>>,
+    /// When the reply that the row of each NodeBalancer or firewall is from was asked for.
+    rows_asked: RefCell<BTreeMap<Entity, Stamp>>,
     /// For these, a Service's record is older than what this term has learned.
     past_recall: RefCell<BTreeSet<BalancerId>>,
     /// A Node has the same label on every port of every NodeBalancer, so each is kept once.
@@ -79,11 +81,19 @@ impl Reading<'_> {
         !own.any(|((_, aspect), changed)| *changed > self.asked && (*aspect == Aspect::Everything || shows(*aspect)))
     }
 
+    /// Replies overtake each other, and the one asked for last wins.
+    fn claims_row(&self, entity: Entity) -> bool {
+        let mut rows_asked = self.cache.rows_asked.borrow_mut();
+        let latest = rows_asked.entry(entity).or_default();
+        *latest = self.asked.max(*latest);
+        *latest == self.asked
+    }
+
     /// Returns whether the reply still counted.
     pub fn set_balancer(&self, id: BalancerId, balancer: Option<Balancer>) -> bool {
         let is_current = self.is_current(Entity::Balancer(id), |aspect| aspect == Aspect::Row);
         match balancer {
-            _ if !is_current => {}
+            _ if !is_current || !self.claims_row(Entity::Balancer(id)) => {}
             Some(balancer) => _ = self.cache.account_mut().balancers.insert(id, balancer),
             None => self.cache.account_mut().forget(id),
         }
@@ -94,7 +104,7 @@ impl Reading<'_> {
     pub fn set_firewall(&self, id: FirewallId, firewall: Option<Firewall>) -> bool {
         let is_current = self.is_current(Entity::Firewall(id), |_| true);
         match firewall {
-            _ if !is_current => {}
+            _ if !is_current || !self.claims_row(Entity::Firewall(id)) => {}
             Some(firewall) => _ = self.cache.account_mut().firewalls.insert(id, firewall),
             None => _ = self.cache.account_mut().firewalls.remove(&id),
         }
@@ -123,6 +133,7 @@ impl<'a> Cache<'a> {
             listing: RefCell::default(),
             failures: RefCell::default(),
             changes: RefCell::default(),
+            rows_asked: RefCell::default(),
             past_recall: RefCell::default(),
             labels: RefCell::default(),
         }
@@ -179,6 +190,7 @@ impl<'a> Cache<'a> {
         self.past_recall.borrow_mut().retain(|id| !services.naming(*id).is_empty());
         let now = self.inventory.now();
         self.changes.borrow_mut().retain(|_, changed| now.since(*changed) < CHANGES_KEPT_FOR);
+        self.rows_asked.borrow_mut().retain(|_, asked| now.since(*asked) < CHANGES_KEPT_FOR);
         self.labels.borrow_mut().retain(|label| Arc::strong_count(label) > 1);
     }
 
