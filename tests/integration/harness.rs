@@ -10,7 +10,7 @@ async fn get(linode: &Linode, path: &str, filter: Value) -> Result<(u16, Value)>
     let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build()?;
     let request = client.get(linode.url() + path).bearer_auth(linode.token()).header("X-Filter", filter.to_string());
     let reply = request.send().await?;
-    Ok((reply.status().as_u16(), reply.json().await?))
+    Ok((reply.status().as_u16(), serde_json::from_slice(&reply.bytes().await?)?))
 }
 
 async fn column(linode: &Linode, path: &str, filter: Value, key: &str) -> Result<Value> {
