@@ -353,3 +353,44 @@ impl Cache<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, rc::Rc};
+
+    use futures::future::LocalBoxFuture;
+    use serde_json::json;
+
+    use super::*;
+    use crate::linode::{Connection, Reply, Token, Transport, TransportError};
+
+    /// Labels the NodeBalancer with the number of the request, and answers the first one last.
+    #[derive(Default)]
+    struct Api(Cell<u64>);
+
+    impl Transport for Api {
+        fn send(&self, _: http::Request<Vec<u8>>) -> LocalBoxFuture<'_, Result<Reply, TransportError>> {
+            let number = self.0.replace(self.0.get() + 1);
+            let body = json!({"id": 1, "label": number.to_string(), "region": "us-ord"});
+            Box::pin(async move {
+                tokio::time::sleep(Duration::from_secs(2 - number)).await;
+                Ok(http::Response::new(body.to_string().into()))
+            })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_reply_does_not_replace_a_newer_one() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "token").unwrap();
+        let token = Token::load(file.path().into(), None).unwrap();
+        let timeout = Duration::from_secs(15);
+        let connection = Connection { base_url: "http://linode.invalid".into(), token, timeout, roots: None };
+        let inventory = Inventory::new(Rc::new(Client::over(Box::new(Api::default()), connection)));
+        let options = Options::default();
+        let cache = Cache::new(&inventory, &options);
+        let read = || cache.read_balancer(BalancerId(1), Lane::Change);
+        futures::try_join!(read(), read()).unwrap();
+        assert_eq!(cache.account().balancers[&BalancerId(1)].label, "1");
+    }
+}

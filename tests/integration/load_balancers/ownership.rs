@@ -172,3 +172,22 @@ async fn a_fight_over_the_status_slows_down_and_backends_still_follow() -> Resul
     assert_eq!(stage.account(|account| account.created.len()), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_copy_with_a_restored_status_that_waits_can_be_deleted() -> Result<()> {
+    let stage = Stage::new().await?;
+    let living = in_use_elsewhere(&stage, "ccm-0123456789ab", false);
+    stage.expose("web", &["80/tcp"], json!({"nodebalancer-id": living["id"].to_string()})).await?;
+    stage.change(json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    let record = json!({"uid": "earlier", "id": living["id"]}).to_string();
+    let condition = json!({
+        "type": RECORD, "status": "True", "reason": "Recorded", "message": record,
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
+    stage.patch_status(json!({"conditions": [condition]})).await?;
+    let _controller = stage.run(&[])?;
+    stage.warned("web", "NodeBalancerInUse", &["on Linode 9"]).await?;
+    stage.remove("web").await?;
+    assert_eq!(stage.writes(), [""; 0]);
+    Ok(())
+}
